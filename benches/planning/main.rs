@@ -1,0 +1,3 @@
+//! Benchmarks of planning and consolidation.
+
+fn main() {}

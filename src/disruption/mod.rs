@@ -1,0 +1,1 @@
+//! Which nodes should go, and how.

@@ -1,0 +1,1 @@
+//! Holds, claims and verdicts.

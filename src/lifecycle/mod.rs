@@ -1,0 +1,1 @@
+//! Launch, registration and liveness of nodes.

@@ -1,0 +1,3 @@
+//! The small domain types that decisions are made on.
+
+pub mod duration;

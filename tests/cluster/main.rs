@@ -1,0 +1,4 @@
+//! Tests against a real control plane.
+
+mod controller;
+mod install;
