@@ -1,3 +1,14 @@
 //! The small domain types that decisions are made on.
 
+pub mod budget;
+pub mod cron;
 pub mod duration;
+pub mod instance;
+pub mod labels;
+pub mod node;
+pub mod pod;
+pub mod pool;
+pub mod quantity;
+pub mod resources;
+pub mod snapshot;
+pub mod taint;

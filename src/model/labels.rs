@@ -1,0 +1,144 @@
+//! Labels, and the requirements and selectors that match them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+pub type Labels = BTreeMap<String, String>;
+
+pub const HOSTNAME: &str = "kubernetes.io/hostname";
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const REGION: &str = "topology.kubernetes.io/region";
+pub const ARCH: &str = "kubernetes.io/arch";
+pub const OS: &str = "kubernetes.io/os";
+pub const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+pub const NODE_POOL: &str = "karpenter.sh/nodepool";
+pub const CAPACITY_TYPE: &str = "karpenter.sh/capacity-type";
+pub const REGISTERED: &str = "karpenter.sh/registered";
+pub const INITIALIZED: &str = "karpenter.sh/initialized";
+/// Stands for the node's name in a `matchFields` term. No label can have this key.
+pub const NODE_NAME_FIELD: &str = "field:metadata.name";
+
+/// The current name of a node label that has older aliases.
+pub fn canonical(key: &str) -> &str {
+    match key {
+        "failure-domain.beta.kubernetes.io/zone" | "topology.ebs.csi.aws.com/zone" => ZONE,
+        "failure-domain.beta.kubernetes.io/region" => REGION,
+        "beta.kubernetes.io/arch" => ARCH,
+        "beta.kubernetes.io/os" => OS,
+        "beta.kubernetes.io/instance-type" => INSTANCE_TYPE,
+        _ => key,
+    }
+}
+
+/// Whether the label states a fact about the machine. A pool can select on such a label, but
+/// cannot make it true by asking for it, as it can with a label of its own.
+pub fn describes_machine(key: &str) -> bool {
+    const PREFIXES: [&str; 5] = [
+        "karpenter.sh/",
+        "karpenter.k8s.aws/",
+        "eks.amazonaws.com/instance-",
+        "topology.k8s.aws/",
+        "node.kubernetes.io/windows-build",
+    ];
+    [HOSTNAME, ZONE, REGION, ARCH, OS, INSTANCE_TYPE].contains(&key)
+        || PREFIXES.iter().any(|prefix| key.starts_with(prefix))
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+    Gt,
+    Lt,
+    Gte,
+    Lte,
+}
+
+impl Operator {
+    pub const ALL: [Self; 8] = {
+        use Operator::*;
+        [In, NotIn, Exists, DoesNotExist, Gt, Lt, Gte, Lte]
+    };
+
+    pub fn parse(text: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|operator| operator.to_string() == text)
+    }
+
+    pub fn compares(self) -> bool {
+        matches!(self, Self::Gt | Self::Lt | Self::Gte | Self::Lte)
+    }
+}
+
+impl fmt::Display for Operator {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, out)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Requirement {
+    pub key: String,
+    pub operator: Operator,
+    pub values: Vec<String>,
+}
+
+impl Requirement {
+    pub fn new<V: Into<String>>(
+        key: &str,
+        operator: Operator,
+        values: impl IntoIterator<Item = V>,
+    ) -> Self {
+        Self { key: key.to_owned(), operator, values: values.into_iter().map(Into::into).collect() }
+    }
+
+    pub fn equals(key: &str, value: &str) -> Self {
+        Self::new(key, Operator::In, [value])
+    }
+
+    /// Whether the label's value, or its absence, satisfies this.
+    pub fn admits(&self, value: Option<&str>) -> bool {
+        let listed = || value.is_some_and(|value| self.values.iter().any(|known| known == value));
+        let order = || Some(value?.parse::<i64>().ok()?.cmp(&self.values.first()?.parse().ok()?));
+        match self.operator {
+            Operator::In => listed(),
+            Operator::NotIn => !listed(),
+            Operator::Exists => value.is_some(),
+            Operator::DoesNotExist => value.is_none(),
+            Operator::Gt => order().is_some_and(|order| order.is_gt()),
+            Operator::Lt => order().is_some_and(|order| order.is_lt()),
+            Operator::Gte => order().is_some_and(|order| order.is_ge()),
+            Operator::Lte => order().is_some_and(|order| order.is_le()),
+        }
+    }
+
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.admits(labels.get(&self.key).map(String::as_str))
+    }
+}
+
+impl fmt::Display for Requirement {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} {}", self.key, self.operator)?;
+        if !self.values.is_empty() {
+            write!(out, " [{}]", self.values.join(", "))?;
+        }
+        Ok(())
+    }
+}
+
+/// Requirements that must all hold. The empty selector matches everything.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Selector(pub Vec<Requirement>);
+
+impl Selector {
+    /// What an absent label selector, or an empty node selector term, means.
+    pub fn nothing() -> Self {
+        Self(vec![Requirement { key: String::new(), operator: Operator::In, values: Vec::new() }])
+    }
+
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.0.iter().all(|requirement| requirement.matches(labels))
+    }
+}

@@ -1,0 +1,155 @@
+//! A pod, reduced to what decides where it can run and whether it may be moved.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::labels::{Labels, Selector};
+use super::resources::Resources;
+use super::taint::Toleration;
+
+/// A pod that has not finished. Replicas share their labels and their spec.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Pod {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub labels: Arc<Labels>,
+    pub spec: Arc<PodSpec>,
+    pub role: Role,
+    pub hold: Hold,
+    pub terminating: bool,
+    pub ready: bool,
+    pub priority: i32,
+    /// The `controller.kubernetes.io/pod-deletion-cost` annotation.
+    pub deletion_cost: i32,
+}
+
+impl Pod {
+    /// `namespace/name`.
+    pub fn id(&self) -> String {
+        format!("{}/{}", self.namespace, self.name)
+    }
+
+    /// Whether it needs another node when its own goes.
+    pub fn is_reschedulable(&self) -> bool {
+        self.role == Role::Workload && !self.terminating
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Role {
+    #[default]
+    Workload,
+    /// Belongs to the DaemonSet of this name.
+    Daemon(String),
+    /// A static pod, or any other that its node owns.
+    Mirror,
+    /// Holds the room that a sizing profile keeps free.
+    Headroom,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Hold {
+    #[default]
+    None,
+    Until(Timestamp),
+    Indefinite,
+}
+
+impl Hold {
+    pub fn is_active(self, now: Timestamp) -> bool {
+        match self {
+            Self::None => false,
+            Self::Until(end) => now < end,
+            Self::Indefinite => true,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct PodSpec {
+    /// As kube-scheduler counts them, with one pod slot and the volumes that attach.
+    pub requests: Resources,
+    /// CPU and memory. A container without a limit counts with its request.
+    pub limits: Resources,
+    pub node_selector: Selector,
+    /// Required node affinity: one of these must match, unless there are none.
+    pub node_terms: Vec<Selector>,
+    /// Preferred node affinity, the heaviest first.
+    pub preferred_node_terms: Vec<Selector>,
+    /// For each volume that is tied to some nodes, the terms of which one must match.
+    pub volume_terms: Vec<Vec<Selector>>,
+    pub tolerations: Vec<Toleration>,
+    pub host_ports: Vec<HostPort>,
+    /// Required terms first, then the preferred ones, the heaviest first.
+    pub affinity: Vec<AffinityTerm>,
+    /// In the same order.
+    pub anti_affinity: Vec<AffinityTerm>,
+    pub spread: Vec<Spread>,
+    /// Why no node can be planned for it, such as a volume claim that does not exist.
+    pub obstacle: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct HostPort {
+    pub port: u16,
+    pub protocol: String,
+    /// `None` is every address.
+    pub address: Option<String>,
+}
+
+impl HostPort {
+    pub fn conflicts_with(&self, other: &Self) -> bool {
+        self.port == other.port
+            && self.protocol == other.protocol
+            && (self.address.is_none() || other.address.is_none() || self.address == other.address)
+    }
+}
+
+/// The pods that a term counts: those that match, in a namespace that is listed or selected.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct PodSelector {
+    pub labels: Selector,
+    pub namespaces: Vec<String>,
+    pub namespace_selector: Option<Selector>,
+}
+
+impl PodSelector {
+    pub fn matches(&self, pod: &Pod, namespace_labels: &Labels) -> bool {
+        let selected = |selector: &Selector| selector.matches(namespace_labels);
+        (self.namespaces.contains(&pod.namespace)
+            || self.namespace_selector.as_ref().is_some_and(selected))
+            && self.labels.matches(&pod.labels)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct AffinityTerm {
+    pub pods: PodSelector,
+    pub topology_key: String,
+    pub required: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Spread {
+    pub pods: PodSelector,
+    pub topology_key: String,
+    pub max_skew: u32,
+    pub min_domains: u32,
+    /// `DoNotSchedule`, as against `ScheduleAnyway`.
+    pub required: bool,
+    pub honor_node_affinity: bool,
+    pub honor_taints: bool,
+}
+
+/// A PodDisruptionBudget, with the allowance that its controller last worked out.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Pdb {
+    pub namespace: String,
+    pub name: String,
+    pub selector: Selector,
+    pub disruptions_allowed: u32,
+    /// `unhealthyPodEvictionPolicy: AlwaysAllow`.
+    pub always_evicts_unready: bool,
+}

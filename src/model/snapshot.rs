@@ -1,0 +1,32 @@
+//! The cluster at one moment: all that a decision may look at.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use super::labels::Labels;
+use super::node::Node;
+use super::pod::{Pdb, Pod};
+use super::pool::Pool;
+
+#[derive(Debug, Clone, Default)]
+pub struct Snapshot {
+    pub pools: Vec<Pool>,
+    /// Every node, managed or not, and every NodeClaim that has no node yet.
+    pub nodes: Vec<Node>,
+    /// The pods to find nodes for.
+    pub pending: Vec<Arc<Pod>>,
+    /// For each DaemonSet, the pod that it would put on a new node.
+    pub daemons: Vec<Arc<Pod>>,
+    pub pdbs: Vec<Pdb>,
+    /// The labels of each namespace.
+    pub namespaces: BTreeMap<String, Labels>,
+    /// By pod UID, the Node or NodeClaim that an earlier plan meant for it. A tight packing is
+    /// hard to find again, and without these a second pass would launch more.
+    pub nominations: HashMap<String, String>,
+}
+
+impl Snapshot {
+    pub fn pool(&self, name: &str) -> Option<&Pool> {
+        self.pools.iter().find(|pool| pool.name == name)
+    }
+}
