@@ -1,1 +1,34 @@
-//! The custom resources.
+//! The custom resources, as they are stored.
+//!
+//! NodePool and NodeClaim keep enumerations and durations as text. The installed schema may be
+//! Karpenter's and newer than these types, and a value that is not understood must be refused by
+//! name in the pool's status instead of making the object unreadable.
+
+mod common;
+mod nodeclaim;
+mod nodepool;
+mod policy;
+mod sim;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+
+pub use common::*;
+pub use nodeclaim::*;
+pub use nodepool::*;
+pub use policy::*;
+pub use sim::*;
+
+/// The definitions that Karpenter also installs.
+pub fn karpenter_definitions() -> Vec<CustomResourceDefinition> {
+    vec![NodePool::crd(), NodeClaim::crd()]
+}
+
+/// The definitions of the `holdfast.dev` group.
+pub fn own_definitions() -> Vec<CustomResourceDefinition> {
+    vec![NodePoolPolicy::crd(), SimNodeClass::crd(), SimInstance::crd()]
+}
+
+pub fn definitions() -> Vec<CustomResourceDefinition> {
+    [karpenter_definitions(), own_definitions()].concat()
+}
