@@ -15,6 +15,7 @@ mod cloud;
 mod cluster;
 mod controller;
 mod runtime;
+mod sandbox;
 
 fn main() -> std::process::ExitCode {
     cli::main()

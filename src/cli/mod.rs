@@ -5,6 +5,7 @@ mod doctor;
 mod explain;
 mod output;
 mod plan;
+mod simulate_kubelets;
 
 use std::process::ExitCode;
 
@@ -27,17 +28,19 @@ enum Command {
     Doctor(doctor::Args),
     /// Print the custom resource definitions
     Crds(crds::Args),
+    /// For tests: run the pods of simulated nodes
+    #[command(hide = true)]
+    SimulateKubelets,
 }
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    // Fails only if a provider is installed already.
-    let _ = rustls::crypto::ring::default_provider().install_default();
     let outcome = match cli.command {
         Command::Plan(args) => plan::run(args),
         Command::Explain(args) => explain::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Crds(args) => crds::run(args),
+        Command::SimulateKubelets => simulate_kubelets::run(),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

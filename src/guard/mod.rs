@@ -1,1 +1,4 @@
 //! Holds, claims and verdicts.
+
+pub mod hold;
+pub mod loss;

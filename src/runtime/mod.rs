@@ -1,1 +1,3 @@
 //! What a long-running process needs.
+
+pub mod logging;

@@ -1,4 +1,6 @@
 //! Tests against a real control plane.
 
 mod controller;
+mod guard;
+mod harness;
 mod install;

@@ -1,0 +1,111 @@
+//! Kubernetes Events, deduplicated and written off the caller's path.
+
+use std::hash::BuildHasher;
+use std::time::{Duration, Instant};
+
+use http::Method;
+use jiff::Timestamp;
+use serde_json::json;
+use tokio::sync::mpsc;
+
+use super::rest::{ApiError, Rest, collection_path, object_path};
+
+/// A repeated Event is written again, with its count, no more often than this.
+const REPEAT_AFTER: Duration = Duration::from_secs(120);
+const QUEUE: usize = 4096;
+const MESSAGE_LIMIT: usize = 1024;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Subject {
+    pub api_version: &'static str,
+    pub kind: &'static str,
+    /// Empty for a cluster-scoped object, whose Events go to `default`.
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Event {
+    pub subject: Subject,
+    pub warning: bool,
+    pub reason: &'static str,
+    /// Repeats are recognised by equal text, so keep running clocks out of it.
+    pub message: String,
+}
+
+#[derive(Clone, Copy)]
+struct Seen {
+    written: Instant,
+    count: u32,
+}
+
+#[derive(Clone)]
+pub struct Recorder {
+    seen: moka::sync::Cache<u64, Seen>,
+    queue: mpsc::Sender<(Event, u64, u32)>,
+}
+
+impl Recorder {
+    /// Starts the writer, which ends with the last clone.
+    pub fn start(client: kube::Client) -> Self {
+        let (queue, mut pending) = mpsc::channel::<(Event, u64, u32)>(QUEUE);
+        let rest = Rest::new(client);
+        tokio::spawn(async move {
+            while let Some((event, id, count)) = pending.recv().await {
+                if let Err(error) = write(&rest, &event, id, count).await {
+                    tracing::warn!(reason = event.reason, %error, "cannot write an Event");
+                }
+            }
+        });
+        let seen = moka::sync::Cache::builder()
+            .max_capacity(50_000)
+            .eviction_policy(moka::policy::EvictionPolicy::lru())
+            .time_to_live(Duration::from_secs(3600))
+            .build();
+        Self { seen, queue }
+    }
+
+    /// Never waits. With the queue full the Event is dropped, and its next repeat tries again.
+    pub fn publish(&self, event: Event) {
+        // The hash has no random seed, so every replica gives one Event the same name.
+        let id = rustc_hash::FxBuildHasher.hash_one(&event);
+        let seen = self.seen.get(&id);
+        if seen.is_some_and(|seen| seen.written.elapsed() < REPEAT_AFTER) {
+            return;
+        }
+        let count = seen.map_or(1, |seen| seen.count.saturating_add(1));
+        if self.queue.try_send((event, id, count)).is_ok() {
+            self.seen.insert(id, Seen { written: Instant::now(), count });
+        }
+    }
+}
+
+async fn write(rest: &Rest, event: &Event, id: u64, count: u32) -> Result<(), ApiError> {
+    let subject = &event.subject;
+    let namespace = if subject.namespace.is_empty() { "default" } else { &subject.namespace };
+    let stem = subject.name[..subject.name.floor_char_boundary(200)].trim_end_matches(['.', '-']);
+    let name = format!("{stem}.{id:016x}");
+    let now = format!("{:.0}", Timestamp::now());
+    let body = json!({
+        "metadata": {"name": name},
+        "involvedObject": subject,
+        "type": if event.warning { "Warning" } else { "Normal" },
+        "reason": event.reason,
+        "message": &event.message[..event.message.floor_char_boundary(MESSAGE_LIMIT)],
+        "source": {"component": "holdfast"},
+        "reportingComponent": "holdfast",
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+        "count": count,
+    });
+    match rest.send(Method::POST, &collection_path(namespace, "events"), Some(&body)).await {
+        Err(error) if error.is(409) => {
+            let again = json!({"lastTimestamp": now, "count": count.max(2)});
+            rest.send(Method::PATCH, &object_path(namespace, "events", &name), Some(&again)).await
+        }
+        other => other,
+    }
+    .map(drop)
+}

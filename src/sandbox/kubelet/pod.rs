@@ -1,0 +1,98 @@
+//! The life of one simulated pod: it starts, may succeed after a time, and stops when deleted.
+
+use http::Method;
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Pod;
+use serde_json::{Value, json};
+
+use crate::cluster::rest::{ApiError, Rest, object_path};
+use crate::model::duration;
+
+/// The pod succeeds this long after its start.
+const RUN_FOR: &str = "holdfast.dev/sim-run-for";
+/// The pod takes this long to stop, within its grace period. Without it, it stops at once.
+const STOP_AFTER: &str = "holdfast.dev/sim-stop-after";
+
+/// When the pod next needs [`advance`].
+pub fn next_change(pod: &Pod) -> Option<Timestamp> {
+    let annotated = |key| duration::parse(pod.metadata.annotations.as_ref()?.get(key)?).ok();
+    if let Some(deadline) = &pod.metadata.deletion_timestamp {
+        let grace = pod.metadata.deletion_grace_period_seconds.unwrap_or(0);
+        if finished(pod) {
+            // With no grace left, only a finalizer keeps it.
+            return (grace > 0).then_some(Timestamp::MIN);
+        }
+        let Some(stopping) = annotated(STOP_AFTER) else { return Some(Timestamp::MIN) };
+        let spare = SignedDuration::from_secs(grace).saturating_sub(stopping);
+        return deadline.0.checked_sub(spare.max(SignedDuration::ZERO)).ok();
+    }
+    match phase(pod) {
+        "Pending" => Some(Timestamp::MIN),
+        "Running" => started(pod)?.checked_add(annotated(RUN_FOR)?).ok(),
+        _ => None,
+    }
+}
+
+pub async fn advance(rest: &Rest, pod: &Pod) -> Result<(), ApiError> {
+    let meta = &pod.metadata;
+    let (namespace, name) = (meta.namespace.as_deref(), meta.name.as_deref());
+    let path = object_path(namespace.unwrap_or_default(), "pods", name.unwrap_or_default());
+    let next = match (&meta.deletion_timestamp, phase(pod)) {
+        (None, "Pending") => "Running",
+        (None, _) => "Succeeded",
+        // The owner of a finalizer, such as a Job, waits for the final phase.
+        (Some(_), _) if meta.finalizers.is_some() && !finished(pod) => "Failed",
+        (Some(_), _) => {
+            let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": meta.uid}});
+            return rest.send(Method::DELETE, &path, Some(&options)).await.map(drop);
+        }
+    };
+    let version = json!({"resourceVersion": meta.resource_version});
+    let patch = json!({"metadata": version, "status": status(pod, next)});
+    rest.send(Method::PATCH, &format!("{path}/status"), Some(&patch)).await.map(drop)
+}
+
+fn status(pod: &Pod, phase: &str) -> Value {
+    let now = format!("{:.0}", Timestamp::now());
+    let since = started(pod).map_or_else(|| now.clone(), |at| at.to_string());
+    let running = phase == "Running";
+    let state = match phase {
+        "Running" => json!({"running": {"startedAt": since}}),
+        "Succeeded" => json!({"terminated": {"exitCode": 0, "reason": "Completed"}}),
+        _ => json!({"terminated": {"exitCode": 143, "reason": "Error"}}),
+    };
+    let containers: Vec<Value> = (pod.spec.iter().flat_map(|spec| &spec.containers))
+        .map(|container| {
+            json!({
+                "name": container.name, "image": container.image, "imageID": "",
+                "ready": running, "started": running, "restartCount": 0, "state": state,
+            })
+        })
+        .collect();
+    let ours = [("Initialized", true), ("ContainersReady", running), ("Ready", running)];
+    let others = (pod.status.iter().flat_map(|status| status.conditions.iter().flatten()))
+        .filter(|condition| ours.iter().all(|(kind, _)| *kind != condition.type_));
+    let conditions: Vec<Value> = (ours.iter())
+        .map(|(kind, on)| {
+            let status = if *on { "True" } else { "False" };
+            json!({"type": kind, "status": status, "lastTransitionTime": now})
+        })
+        .chain(others.map(|condition| json!(condition)))
+        .collect();
+    json!({
+        "phase": phase, "startTime": since, "conditions": conditions,
+        "containerStatuses": containers,
+    })
+}
+
+fn phase(pod: &Pod) -> &str {
+    pod.status.as_ref().and_then(|status| status.phase.as_deref()).unwrap_or("Pending")
+}
+
+fn finished(pod: &Pod) -> bool {
+    matches!(phase(pod), "Succeeded" | "Failed")
+}
+
+fn started(pod: &Pod) -> Option<Timestamp> {
+    Some(pod.status.as_ref()?.start_time.as_ref()?.0)
+}

@@ -1,0 +1,46 @@
+//! What the cluster tests share: a fresh control plane, callers, and `holdfast` processes.
+
+mod api;
+mod cluster;
+#[path = "../../../src/sandbox/control_plane/mod.rs"]
+pub mod control_plane;
+pub mod objects;
+mod serve;
+
+use std::time::{Duration, Instant};
+
+pub use self::api::{Api, Reply};
+pub use self::cluster::Cluster;
+pub use self::control_plane::Parts;
+pub use self::control_plane::process::{Process, free_port};
+pub use self::serve::{Guard, http};
+
+pub const HOLDFAST: &str = env!("CARGO_BIN_EXE_holdfast");
+/// Far more than anything needs, so that a loaded machine fails no test.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Polls until `probe` gives a value.
+pub async fn eventually<T>(what: &str, probe: impl AsyncFnMut() -> Option<T>) -> T {
+    within(PATIENCE, what, probe).await
+}
+
+pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    eventually(what, async || holds().await.then_some(())).await;
+}
+
+pub async fn within<T>(
+    limit: Duration,
+    what: &str,
+    mut probe: impl AsyncFnMut() -> Option<T>,
+) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(value) = probe().await {
+            return value;
+        }
+        assert!(start.elapsed() < limit, "gave up waiting until {what}");
+        let pause =
+            (start.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(250));
+        tokio::time::sleep(pause).await;
+    }
+}
