@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::labels::Labels;
+use super::labels::{self, Labels};
 use super::quantity::{self, QuantityError};
 use super::resources::Resources;
 
@@ -93,6 +93,14 @@ pub struct InstanceType {
 }
 
 impl InstanceType {
+    /// The labels of a machine of this type bought through `offering`.
+    pub fn labels_in(&self, offering: &Offering) -> Labels {
+        let mut labels = self.labels.clone();
+        labels.insert(labels::ZONE.to_owned(), offering.zone.clone());
+        labels.insert(labels::CAPACITY_TYPE.to_owned(), offering.capacity_type.as_str().to_owned());
+        labels
+    }
+
     pub fn offering(&self, zone: &str, capacity_type: CapacityType) -> Option<&Offering> {
         self.offerings
             .iter()

@@ -142,3 +142,26 @@ impl Selector {
         self.0.iter().all(|requirement| requirement.matches(labels))
     }
 }
+
+/// At most 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end; or empty.
+pub fn is_valid_value(value: &str) -> bool {
+    let inner = ['-', '_', '.'];
+    value.len() <= 63
+        && value.chars().all(|c| c.is_ascii_alphanumeric() || inner.contains(&c))
+        && !value.starts_with(inner)
+        && !value.ends_with(inner)
+}
+
+/// A name as for a value, with an optional DNS domain and `/` before it.
+pub fn is_valid_key(key: &str) -> bool {
+    let is_dns_label = |part: &str| {
+        !part.is_empty()
+            && part.trim_matches('-') == part
+            && part.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'))
+    };
+    let (domain, name) =
+        key.split_once('/').map_or((None, key), |(domain, name)| (Some(domain), name));
+    !name.is_empty()
+        && is_valid_value(name)
+        && domain.is_none_or(|domain| domain.len() <= 253 && domain.split('.').all(is_dns_label))
+}

@@ -33,6 +33,7 @@ impl Node {
     pub fn label(&self, key: &str) -> Option<&str> {
         match key {
             labels::NODE_NAME_FIELD => Some(&self.name),
+            labels::HOSTNAME => self.labels.get(key).or(Some(&self.name)).map(String::as_str),
             _ => self.labels.get(key).map(String::as_str),
         }
     }

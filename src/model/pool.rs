@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 
 use super::budget::Budget;
-use super::instance::{InstanceType, Price};
+use super::instance::InstanceType;
 use super::labels::{Labels, Requirement};
 use super::resources::Resources;
 use super::taint::Taint;
@@ -85,9 +85,7 @@ pub struct Policy {
     pub drift_action: DriftAction,
     /// How long a node stays drifted before it is acted on.
     pub drift_delay: SignedDuration,
-    /// A consolidation must save this much,
-    pub min_saving: Price,
-    /// and this share of the price of the nodes that it removes.
+    /// A consolidation must save this share of the price of the nodes that it removes.
     pub min_saving_percent: u32,
     pub spot_to_spot: bool,
     /// Voluntary removals that may begin in any hour.
@@ -103,7 +101,6 @@ impl Default for Policy {
             sizing: Sizing::Economic,
             drift_action: DriftAction::Replace,
             drift_delay: SignedDuration::ZERO,
-            min_saving: Price(0),
             min_saving_percent: 5,
             spot_to_spot: false,
             max_per_hour: None,

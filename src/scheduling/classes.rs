@@ -1,0 +1,178 @@
+//! Sorts pods into classes that no constraint can tell apart, so that work is done once a class.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::amounts::{Amounts, Dimensions};
+use super::numbering::Numbering;
+use super::rules::{Group, Members, Rule, RuleKind, Rulebook, Stance};
+use super::tally::{Cap, Presence};
+use crate::model::labels::{Labels, Operator};
+use crate::model::pod::{Pod, PodSpec};
+
+pub struct Class<'a> {
+    pub spec: &'a PodSpec,
+    pub demand: Amounts,
+    /// The groups that count it, in order.
+    pub member_of: Vec<usize>,
+    /// From the most demanding to what kube-scheduler requires.
+    pub levels: Vec<Level>,
+    /// What it means to others once it runs.
+    pub resident: Level,
+}
+
+impl Class<'_> {
+    pub fn required(&self) -> &Level {
+        self.levels.last().unwrap_or(&self.resident)
+    }
+
+    pub fn is_member(&self, group: usize) -> bool {
+        self.member_of.binary_search(&group).is_ok()
+    }
+}
+
+pub struct Level {
+    pub filter: usize,
+    pub presence: Presence,
+    /// The rules that [`Presence`] does not cover: those over a topology key, and affinity.
+    pub rules: Vec<Rule>,
+    /// Equal for levels with the same filter, presence and demand. A node that has refused one of
+    /// them refuses them all from then on, because nodes only fill up.
+    pub fit: usize,
+}
+
+pub struct Classes<'a> {
+    pub rulebook: Rulebook<'a>,
+    pub dimensions: Dimensions,
+    pub classes: Vec<Class<'a>>,
+    pub of_pod: Vec<usize>,
+}
+
+/// Each pod comes with whether it may have to be placed.
+pub fn classify<'a>(
+    pods: &[(&'a Arc<Pod>, bool)],
+    namespaces: &BTreeMap<String, Labels>,
+    soft_taints: bool,
+) -> Classes<'a> {
+    let mut specs = Numbering::<(&PodSpec, bool)>::default();
+    let mut by_address = FxHashMap::default();
+    let mut number = |&(pod, movable): &(&'a Arc<Pod>, bool)| {
+        let address = (Arc::as_ptr(&pod.spec), movable);
+        *by_address.entry(address).or_insert_with(|| specs.number((&pod.spec, movable)))
+    };
+    let spec_of: Vec<usize> = pods.iter().map(&mut number).collect();
+    let dimensions = Dimensions::new(specs.values.iter().map(|(spec, _)| &spec.requests));
+
+    let mut rulebook = Rulebook::default();
+    let stances: Vec<(Stance, Vec<Stance>)> = (specs.values.iter())
+        .map(|&(spec, movable)| {
+            let levels = if movable { rulebook.stances(spec, soft_taints) } else { Vec::new() };
+            (rulebook.resident(spec), levels)
+        })
+        .collect();
+
+    let groups = &rulebook.groups.values;
+    let index = GroupIndex::new(groups);
+    let mut kinds = Numbering::<(usize, Vec<usize>)>::default();
+    let mut seen = FxHashMap::default();
+    let of_pod = (pods.iter().zip(spec_of))
+        .map(|((pod, _), spec)| {
+            let identity =
+                (spec, Arc::as_ptr(&pod.labels), pod.namespace.as_str(), pod.terminating);
+            *seen
+                .entry(identity)
+                .or_insert_with(|| kinds.number((spec, index.groups_of(pod, namespaces))))
+        })
+        .collect();
+
+    let mut fits = Numbering::default();
+    let classes = (kinds.values.into_iter())
+        .map(|(number, member_of)| {
+            let (spec, (resident, stances)) = (specs.values[number].0, &stances[number]);
+            let demand = dimensions.demand(&spec.requests);
+            let mut level = |stance: &Stance| {
+                let (presence, rules) = split(stance, &member_of, groups);
+                let size = (demand.clone(), spec.limits.cpu, spec.limits.memory);
+                let fit = fits.number((stance.filter, presence.clone(), size));
+                Level { filter: stance.filter, presence, rules, fit }
+            };
+            let (levels, resident) = (stances.iter().map(&mut level).collect(), level(resident));
+            Class { spec, demand, member_of, levels, resident }
+        })
+        .collect();
+    Classes { rulebook, dimensions, classes, of_pod }
+}
+
+fn split(stance: &Stance, member_of: &[usize], groups: &[Group]) -> (Presence, Vec<Rule>) {
+    let per_node = |group: &usize| groups[*group].key.is_none();
+    let mut presence = Presence::default();
+    presence.member_of.extend(member_of.iter().copied().filter(per_node));
+    let mut rules = Vec::new();
+    for rule in &stance.rules {
+        let most = match rule.kind {
+            RuleKind::Avoid if per_node(&rule.group) => member_of.contains(&rule.group).into(),
+            RuleKind::Spread { max_skew, .. } if per_node(&rule.group) => max_skew,
+            _ => {
+                rules.push(*rule);
+                continue;
+            }
+        };
+        presence.caps.push(Cap { group: rule.group, most, binds_others: rule.required });
+    }
+    (presence, rules)
+}
+
+/// Finds a pod's groups without trying every selector in the cluster.
+struct GroupIndex<'g, 'a> {
+    groups: &'g [Group<'a>],
+    /// Under the label that their members must have, where there is one.
+    by_label: FxHashMap<(&'a str, &'a str), Vec<usize>>,
+    others: Vec<usize>,
+}
+
+impl<'g, 'a> GroupIndex<'g, 'a> {
+    fn new(groups: &'g [Group<'a>]) -> Self {
+        let mut index = Self { groups, by_label: FxHashMap::default(), others: Vec::new() };
+        for (number, group) in groups.iter().enumerate() {
+            let selectors = match &group.members {
+                Members::Pods(selectors) => selectors.as_slice(),
+                Members::Port(_) => &[],
+            };
+            let filed = |key: &'a str, value: &'a str| {
+                index.by_label.get(&(key, value)).map_or(0, Vec::len)
+            };
+            let anchor = (selectors.iter().flat_map(|selector| &selector.labels.0))
+                .filter(|requirement| requirement.operator == Operator::In)
+                .min_by_key(|r| r.values.iter().map(|value| filed(&r.key, value)).sum::<usize>());
+            match anchor {
+                Some(anchor) => anchor.values.iter().for_each(|value| {
+                    index.by_label.entry((&anchor.key, value)).or_default().push(number);
+                }),
+                None => index.others.push(number),
+            }
+        }
+        index
+    }
+
+    fn groups_of(&self, pod: &'a Pod, namespaces: &BTreeMap<String, Labels>) -> Vec<usize> {
+        static UNLABELLED: Labels = Labels::new();
+        let namespace = namespaces.get(&pod.namespace).unwrap_or(&UNLABELLED);
+        let counts = |&number: &usize| match &self.groups[number] {
+            group if group.is_spread && pod.terminating => false,
+            Group { members: Members::Pods(all), .. } => {
+                all.iter().all(|s| s.matches(pod, namespace))
+            }
+            Group { members: Members::Port(port), .. } => {
+                pod.spec.host_ports.iter().any(|own| own.conflicts_with(port))
+            }
+        };
+        let filed = pod.labels.iter().filter_map(|(key, value)| self.by_label.get(&(key, value)));
+        let mut found: Vec<usize> =
+            filed.flatten().chain(&self.others).copied().filter(counts).collect();
+        found.sort_unstable();
+        found.dedup();
+        found
+    }
+}

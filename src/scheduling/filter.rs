@@ -1,0 +1,47 @@
+//! The part of a pod's constraints that depends only on a node's labels and taints.
+
+use crate::model::labels::{Operator, Requirement, Selector};
+use crate::model::node::Node;
+use crate::model::pod::PodSpec;
+use crate::model::taint::{self, Taint, Toleration};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Filter<'a> {
+    /// Of each clause, one selector must match.
+    pub clauses: Vec<&'a [Selector]>,
+    /// Labels that the node must have, because a topology rule reads them.
+    pub keys: Vec<&'a str>,
+    /// `None` ignores taints.
+    pub tolerations: Option<&'a [Toleration]>,
+    /// Whether `PreferNoSchedule` taints count.
+    pub picky: bool,
+}
+
+impl<'a> Filter<'a> {
+    pub fn require_one_of(&mut self, selectors: &'a [Selector]) {
+        if selectors.iter().all(|selector| !selector.0.is_empty()) && !selectors.is_empty() {
+            self.clauses.push(selectors);
+        }
+    }
+
+    /// The node selector, and one of `terms`.
+    pub fn require_affinity(&mut self, spec: &'a PodSpec, terms: &'a [Selector]) {
+        self.require_one_of(std::slice::from_ref(&spec.node_selector));
+        self.require_one_of(terms);
+    }
+
+    pub fn untolerated<'t>(&self, taints: &'t [Taint]) -> Option<&'t Taint> {
+        taint::untolerated(taints, self.tolerations?, self.picky)
+    }
+
+    pub fn passes(&self, node: &Node) -> bool {
+        let holds = |requirement: &Requirement| requirement.admits(node.label(&requirement.key));
+        self.untolerated(&node.taints).is_none()
+            && self.keys.iter().all(|key| node.label(key).is_some())
+            && self.clauses.iter().all(|clause| clause.iter().any(|term| term.0.iter().all(holds)))
+    }
+
+    pub fn key_requirements(&self) -> impl Iterator<Item = Requirement> {
+        self.keys.iter().map(|key| Requirement::new::<String>(key, Operator::Exists, []))
+    }
+}

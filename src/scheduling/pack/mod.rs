@@ -1,0 +1,121 @@
+//! Repacks the new nodes of a valid plan to lower their price.
+//!
+//! Every pod keeps its pool weight, its preferences and the topology domains in which it was
+//! counted, so the result is valid for the reasons that the first plan was. It replaces that plan
+//! only if it is better and within the pools' limits.
+
+mod columns;
+mod items;
+mod knapsack;
+mod seating;
+mod simplex;
+
+use self::items::Items;
+use self::seating::Seating;
+use super::amounts::{self, Amounts};
+use super::bins::{Bins, Draft};
+use super::bits::Bits;
+use super::limits::Limits;
+use super::placer;
+use super::world::World;
+use crate::model::instance::Price;
+use crate::model::resources;
+
+/// A thousandth of a cent an hour for each node: at equal cost, fewer nodes win.
+const TIE_BREAK: Price = Price(10_000);
+
+/// Pods that the linear program treats as alike.
+#[derive(Debug, Clone)]
+struct Row {
+    demand: Amounts,
+    count: u32,
+    /// A group, and how many of its pods may share a node.
+    cap: Option<(usize, u32)>,
+}
+
+/// A node that the linear program can buy.
+struct Kind {
+    /// The rows that may use it and that fit, in order.
+    rows: Vec<usize>,
+    room: Amounts,
+    cost: f64,
+}
+
+/// `limits` counts the bins before, and the drafts after.
+pub fn repack(world: &World, bins: Bins, limits: &mut Limits) -> Vec<Draft> {
+    let pools = &world.snapshot.pools;
+    let peers = |a: usize, b: usize| {
+        pools[a].weight == pools[b].weight && pools[a].policy.sizing == pools[b].policy.sizing
+    };
+    let mut done = Vec::new();
+    let mut leagues = vec![Vec::new(); pools.len()];
+    for bin in bins.all {
+        let pool = world.sites.all[bin.site].pool;
+        // Pods that must share a node stay as they are.
+        let bonded = bin
+            .draft
+            .seats
+            .iter()
+            .any(|seat| placer::node_joins(world, seat.level(world)).next().is_some());
+        match (0..pools.len()).find(|&other| peers(other, pool)).filter(|_| !bonded) {
+            Some(league) => leagues[league].push(bin.draft),
+            None => done.push(bin.draft),
+        }
+    }
+
+    for (league, drafts) in leagues.into_iter().enumerate().filter(|(_, drafts)| !drafts.is_empty())
+    {
+        let members: Vec<usize> = (0..pools.len()).filter(|&pool| peers(pool, league)).collect();
+        let offers = members
+            .iter()
+            .fold(world.market.none(), |union, &pool| union.or(&world.market.of_pool[pool]));
+        if let Some(better) = improve(world, &drafts, &offers, TIE_BREAK, limits) {
+            done.extend(better);
+            continue;
+        }
+        // The best plan broke a limit, so each pool keeps the pods that first fit gave it.
+        for &pool in &members {
+            let own: Vec<Draft> = drafts
+                .iter()
+                .filter(|d| world.market.offers[d.offer].pool == pool)
+                .cloned()
+                .collect();
+            let mean = Price(cost(world, &own).0.0 / own.len().max(1) as i64);
+            let mut surcharges = if members.len() > 1 { vec![TIE_BREAK] } else { Vec::new() };
+            if pools[pool].limits.contains_key(resources::NODES) {
+                surcharges.extend([2, 20].map(|percent| TIE_BREAK + mean.percent(percent)));
+            }
+            let offers = &world.market.of_pool[pool];
+            let better = surcharges
+                .into_iter()
+                .find_map(|surcharge| improve(world, &own, offers, surcharge, limits));
+            done.extend(better.unwrap_or(own));
+        }
+    }
+    done
+}
+
+/// The better of `drafts` and their repacking, or `None` if no repacking is within the limits.
+fn improve(
+    world: &World,
+    drafts: &[Draft],
+    offers: &Bits,
+    surcharge: Price,
+    limits: &mut Limits,
+) -> Option<Vec<Draft>> {
+    let mut after = limits.clone();
+    drafts.iter().for_each(|draft| after.charge_offer(world, draft.offer, -1));
+    let affordable = |offer| offers.has(offer) && after.exceeded_by(world, offer, None).is_none();
+    let offers = Bits::from_fn(world.market.offers.len(), affordable);
+    let repacked =
+        Seating::arrange(world, Items::new(world, drafts, &offers), surcharge, &mut after)?;
+    if cost(world, &repacked) > cost(world, drafts) {
+        return Some(drafts.to_vec());
+    }
+    *limits = after;
+    Some(repacked)
+}
+
+fn cost(world: &World, drafts: &[Draft]) -> (Price, usize) {
+    (drafts.iter().map(|draft| world.market.price(draft.offer) + TIE_BREAK).sum(), drafts.len())
+}
