@@ -1,1 +1,140 @@
-//! Which nodes should go, and how.
+//! Decides which nodes to remove, and says of every other node why it stays.
+
+mod blocker;
+pub mod budget;
+mod consolidation;
+pub mod drift;
+mod ledger;
+mod merge;
+mod pass;
+mod protection;
+mod rotation;
+mod worth;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use jiff::Timestamp;
+
+pub use self::blocker::Blocker;
+use self::ledger::Ledger;
+use self::pass::Pass;
+use self::protection::Protection;
+use self::worth::Judge;
+use crate::model::budget::Reason;
+use crate::model::instance::Price;
+use crate::model::node::Node;
+use crate::model::snapshot::Snapshot;
+pub use crate::scheduling::trial::{Destination, Move};
+use crate::scheduling::{NewNode, trial};
+
+/// The key of the `NoSchedule` taint on the nodes of [`Decision::retire`].
+pub const RETIRING_TAINT: &str = "holdfast.dev/retiring";
+
+#[derive(Debug, Clone, Default)]
+pub struct Decision {
+    /// They share no node, fit together, and are within the budgets together.
+    pub commands: Vec<Command>,
+    /// The nodes that should take no new pods.
+    pub retire: Vec<String>,
+    /// By name, every managed node that no command removes.
+    pub stays: BTreeMap<String, Stay>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Command {
+    pub reason: Reason,
+    pub nodes: Vec<String>,
+    pub replacements: Vec<NewNode>,
+    /// In the order in which to evict.
+    pub moves: Vec<Move>,
+    /// Below zero when the replacements cost more.
+    pub saving: Price,
+    /// A hold or a PodDisruptionBudget delays the drain, and does not call the removal off.
+    pub forceful: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Stay {
+    /// Never empty.
+    pub blockers: Vec<Blocker>,
+    /// What consolidating it would save if nothing blocked that.
+    pub saving: Option<Price>,
+}
+
+impl fmt::Display for Command {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}: remove {}", self.reason, self.nodes.join(", "))?;
+        for node in &self.replacements {
+            write!(out, ", launch {} {}", node.capacity_type.as_str(), node.instance_type)?;
+        }
+        write!(out, "; pods to move: {}", self.moves.len())?;
+        if self.saving > Price(0) {
+            write!(out, "; saves {}", self.saving)?;
+        }
+        Ok(())
+    }
+}
+
+/// Examines every managed node.
+pub fn decide(snapshot: &Snapshot, now: Timestamp) -> Decision {
+    let (candidates, decision) = pass::survey(snapshot, now);
+    if candidates.is_empty() {
+        return decision;
+    }
+    let judge = Judge::new(&candidates);
+    trial::with(snapshot, now, |trials| {
+        let (ledger, chosen) = (Ledger::new(snapshot, now), vec![false; snapshot.nodes.len()]);
+        let mut pass = Pass { snapshot, now, trials, ledger, decision, chosen };
+        rotation::shed_surplus(&mut pass, &candidates);
+        consolidation::remove_empty(&mut pass, &candidates, &judge);
+        rotation::replace_outdated(&mut pass, &candidates);
+        consolidation::remove_underutilized(&mut pass, &candidates, &judge);
+        let Decision { retire, stays, .. } = &mut pass.decision;
+        retire.retain(|name| stays.contains_key(name));
+        pass.decision
+    })
+}
+
+/// The node's holds, PodDisruptionBudgets and annotation.
+pub fn blockers_on(snapshot: &Snapshot, node: &Node, now: Timestamp) -> Vec<Blocker> {
+    Protection::new(&snapshot.pdbs).blockers(node, now)
+}
+
+/// Whether a removal that has begun may go on. In the snapshot its nodes are leaving and hold
+/// their live pods, and its replacements are present.
+pub fn confirm(
+    snapshot: &Snapshot,
+    names: &[String],
+    reason: Reason,
+    now: Timestamp,
+) -> Result<(), Blocker> {
+    let mut needing_room = Vec::new();
+    for (at, node) in
+        snapshot.nodes.iter().enumerate().filter(|(_, node)| names.contains(&node.name))
+    {
+        let claim = node.claim.as_ref();
+        let has_deadline = matches!(reason, Reason::Drifted | Reason::Expired)
+            && claim.is_some_and(|claim| claim.termination_grace_period.is_some());
+        let mut blockers = blockers_on(snapshot, node, now);
+        blockers.retain(|blocker| !has_deadline || *blocker == Blocker::NodeAnnotation);
+        if reason == Reason::Empty {
+            blockers.extend(pass::occupant(node).map(|pod| Blocker::NotEmpty { pod: pod.id() }));
+        }
+        if reason == Reason::Drifted && claim.is_some_and(|claim| claim.drifted.is_none()) {
+            blockers.push(Blocker::NoLongerDrifted);
+        }
+        blockers.into_iter().next().map_or(Ok(()), Err)?;
+        // A static pool's size is its operator's decision, whatever runs on it.
+        let is_static = node
+            .pool()
+            .and_then(|pool| snapshot.pool(pool))
+            .is_some_and(|pool| pool.replicas.is_some());
+        if !is_static && node.pods.iter().any(|pod| pod.is_reschedulable()) {
+            needing_room.push(at);
+        }
+    }
+    let stranded =
+        (!needing_room.is_empty()).then(|| trial::stranded(snapshot, &needing_room, now));
+    stranded.flatten().map_or(Ok(()), |pod| Err(Blocker::NoRoom { pod: pod.id() }))
+}

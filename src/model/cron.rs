@@ -75,6 +75,21 @@ impl Cron {
         self.last_firing(now, duration).is_some_and(|age| age < duration)
     }
 
+    /// Every firing on the day of `start` and the seven days after it.
+    pub fn firings_in_week(&self, start: Timestamp) -> impl Iterator<Item = Timestamp> {
+        let days = std::iter::successors(Some(Offset::UTC.to_datetime(start).date()), |day| {
+            day.tomorrow().ok()
+        });
+        days.take(8).filter(|&day| self.fires_on(day)).flat_map(move |day| {
+            (0..24).filter(|&hour| has(self.hours, hour)).flat_map(move |hour| {
+                let minutes = (0..60).filter(|&minute| has(self.minutes, minute));
+                minutes.filter_map(move |minute| {
+                    Offset::UTC.to_timestamp(day.at(hour, minute, 0, 0)).ok()
+                })
+            })
+        })
+    }
+
     /// How long ago it last fired, looking back about as far as `horizon`.
     fn last_firing(&self, now: Timestamp, horizon: SignedDuration) -> Option<SignedDuration> {
         // Any date that exists comes round within eight years.

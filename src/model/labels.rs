@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use rustc_hash::FxHashMap;
+
 pub type Labels = BTreeMap<String, String>;
 
 pub const HOSTNAME: &str = "kubernetes.io/hostname";
@@ -140,6 +142,43 @@ impl Selector {
 
     pub fn matches(&self, labels: &Labels) -> bool {
         self.0.iter().all(|requirement| requirement.matches(labels))
+    }
+}
+
+/// Finds the selectors that match a pod without trying every one in the cluster.
+#[derive(Default)]
+pub struct SelectorIndex<'a> {
+    /// Under a label that a match must have, where there is one.
+    by_label: FxHashMap<(&'a str, &'a str), Vec<usize>>,
+    others: Vec<usize>,
+}
+
+impl<'a> SelectorIndex<'a> {
+    pub fn insert(
+        &mut self,
+        number: usize,
+        requirements: impl IntoIterator<Item = &'a Requirement>,
+    ) {
+        let filed = |key, value| self.by_label.get(&(key, value)).map_or(0, Vec::len);
+        let rarest = (requirements.into_iter())
+            .filter(|requirement| requirement.operator == Operator::In)
+            .min_by_key(|r| r.values.iter().map(|value| filed(&r.key, value)).sum::<usize>());
+        match rarest {
+            Some(rarest) => rarest.values.iter().for_each(|value| {
+                self.by_label.entry((&rarest.key, value)).or_default().push(number);
+            }),
+            None => self.others.push(number),
+        }
+    }
+
+    /// In order, the numbers that may match the labels and that `matches` confirms.
+    pub fn find(&self, labels: &'a Labels, matches: impl Fn(usize) -> bool) -> Vec<usize> {
+        let filed = labels.iter().filter_map(|(key, value)| self.by_label.get(&(key, value)));
+        let mut found: Vec<usize> =
+            filed.flatten().chain(&self.others).copied().filter(|&n| matches(n)).collect();
+        found.sort_unstable();
+        found.dedup();
+        found
     }
 }
 

@@ -54,6 +54,13 @@ pub enum Refusal {
     Crowded,
 }
 
+impl Cause {
+    /// Whether some pool could launch a node for the pod after all.
+    pub(super) fn wants_only_another_node(&self) -> bool {
+        matches!(self, Self::Refused(pools) if pools.iter().any(|(_, why)| *why == Refusal::Crowded))
+    }
+}
+
 impl fmt::Display for Cause {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         /// An Event holds about a kilobyte.

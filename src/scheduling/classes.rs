@@ -9,7 +9,7 @@ use super::amounts::{Amounts, Dimensions};
 use super::numbering::Numbering;
 use super::rules::{Group, Members, Rule, RuleKind, Rulebook, Stance};
 use super::tally::{Cap, Presence};
-use crate::model::labels::{Labels, Operator};
+use crate::model::labels::{Labels, SelectorIndex};
 use crate::model::pod::{Pod, PodSpec};
 
 pub struct Class<'a> {
@@ -74,16 +74,16 @@ pub fn classify<'a>(
         .collect();
 
     let groups = &rulebook.groups.values;
-    let index = GroupIndex::new(groups);
+    let index = index_of(groups);
+    let groups_of =
+        |pod: &'a Pod| index.find(&pod.labels, |group| is_member(pod, &groups[group], namespaces));
     let mut kinds = Numbering::<(usize, Vec<usize>)>::default();
     let mut seen = FxHashMap::default();
     let of_pod = (pods.iter().zip(spec_of))
         .map(|((pod, _), spec)| {
             let identity =
                 (spec, Arc::as_ptr(&pod.labels), pod.namespace.as_str(), pod.terminating);
-            *seen
-                .entry(identity)
-                .or_insert_with(|| kinds.number((spec, index.groups_of(pod, namespaces))))
+            *seen.entry(identity).or_insert_with(|| kinds.number((spec, groups_of(pod))))
         })
         .collect();
 
@@ -124,55 +124,26 @@ fn split(stance: &Stance, member_of: &[usize], groups: &[Group]) -> (Presence, V
     (presence, rules)
 }
 
-/// Finds a pod's groups without trying every selector in the cluster.
-struct GroupIndex<'g, 'a> {
-    groups: &'g [Group<'a>],
-    /// Under the label that their members must have, where there is one.
-    by_label: FxHashMap<(&'a str, &'a str), Vec<usize>>,
-    others: Vec<usize>,
+fn index_of<'a>(groups: &[Group<'a>]) -> SelectorIndex<'a> {
+    let mut index = SelectorIndex::default();
+    for (number, group) in groups.iter().enumerate() {
+        let selectors = match &group.members {
+            Members::Pods(selectors) => selectors.as_slice(),
+            Members::Port(_) => &[],
+        };
+        index.insert(number, selectors.iter().flat_map(|selector| &selector.labels.0));
+    }
+    index
 }
 
-impl<'g, 'a> GroupIndex<'g, 'a> {
-    fn new(groups: &'g [Group<'a>]) -> Self {
-        let mut index = Self { groups, by_label: FxHashMap::default(), others: Vec::new() };
-        for (number, group) in groups.iter().enumerate() {
-            let selectors = match &group.members {
-                Members::Pods(selectors) => selectors.as_slice(),
-                Members::Port(_) => &[],
-            };
-            let filed = |key: &'a str, value: &'a str| {
-                index.by_label.get(&(key, value)).map_or(0, Vec::len)
-            };
-            let anchor = (selectors.iter().flat_map(|selector| &selector.labels.0))
-                .filter(|requirement| requirement.operator == Operator::In)
-                .min_by_key(|r| r.values.iter().map(|value| filed(&r.key, value)).sum::<usize>());
-            match anchor {
-                Some(anchor) => anchor.values.iter().for_each(|value| {
-                    index.by_label.entry((&anchor.key, value)).or_default().push(number);
-                }),
-                None => index.others.push(number),
-            }
+fn is_member(pod: &Pod, group: &Group, namespaces: &BTreeMap<String, Labels>) -> bool {
+    static UNLABELLED: Labels = Labels::new();
+    match &group.members {
+        _ if group.is_spread && pod.terminating => false,
+        Members::Pods(all) => {
+            let namespace = namespaces.get(&pod.namespace).unwrap_or(&UNLABELLED);
+            all.iter().all(|selector| selector.matches(pod, namespace))
         }
-        index
-    }
-
-    fn groups_of(&self, pod: &'a Pod, namespaces: &BTreeMap<String, Labels>) -> Vec<usize> {
-        static UNLABELLED: Labels = Labels::new();
-        let namespace = namespaces.get(&pod.namespace).unwrap_or(&UNLABELLED);
-        let counts = |&number: &usize| match &self.groups[number] {
-            group if group.is_spread && pod.terminating => false,
-            Group { members: Members::Pods(all), .. } => {
-                all.iter().all(|s| s.matches(pod, namespace))
-            }
-            Group { members: Members::Port(port), .. } => {
-                pod.spec.host_ports.iter().any(|own| own.conflicts_with(port))
-            }
-        };
-        let filed = pod.labels.iter().filter_map(|(key, value)| self.by_label.get(&(key, value)));
-        let mut found: Vec<usize> =
-            filed.flatten().chain(&self.others).copied().filter(counts).collect();
-        found.sort_unstable();
-        found.dedup();
-        found
+        Members::Port(port) => pod.spec.host_ports.iter().any(|own| own.conflicts_with(port)),
     }
 }

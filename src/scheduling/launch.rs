@@ -154,9 +154,7 @@ fn fallbacks(
     bounds: Fallbacks,
 ) -> (Vec<usize>, bool) {
     let (market, chosen) = (&world.market, &world.market.offers[draft.offer]);
-    let mut filters: Vec<usize> = draft.seats.iter().map(|seat| seat.level(world).filter).collect();
-    filters.sort_unstable();
-    filters.dedup();
+    let accepted = world.accepted_by_all(draft.seats.iter().map(|seat| seat.level(world).filter));
     let site = &world.sites.all[world.sites.of_offer[draft.offer]];
     let others = (site.offers.iter().copied())
         .take_while(|&at| market.price(at) < bounds.below)
@@ -165,7 +163,7 @@ fn fallbacks(
             market.price(at) >= chosen.offering.price
                 || !world.pool(site.pool).template.min_values.is_empty()
         })
-        .filter(|&at| filters.iter().all(|&filter| world.offers_passing(filter).has(at)));
+        .filter(|&at| accepted.has(at));
     let all = || std::iter::once(draft.offer).chain(others.clone());
     let needed = market.enough_variety(chosen.pool, all());
 

@@ -7,6 +7,7 @@
 mod amounts;
 mod bins;
 mod bits;
+pub mod bundle;
 mod cause;
 mod classes;
 mod filter;
@@ -23,6 +24,7 @@ mod sites;
 pub mod sizing;
 mod tally;
 mod topology;
+pub mod trial;
 mod variants;
 mod world;
 

@@ -149,6 +149,16 @@ impl<'a> World<'a> {
         self.verdicts[filter].offers.get_or_init(passing)
     }
 
+    /// The launchable offers that pass all of the filters.
+    pub fn accepted_by_all(&self, filters: impl Iterator<Item = usize>) -> Bits {
+        let mut filters: Vec<usize> = filters.collect();
+        filters.sort_unstable();
+        filters.dedup();
+        filters
+            .iter()
+            .fold(self.launchable.clone(), |set, &filter| set.and(self.offers_passing(filter)))
+    }
+
     pub fn node_passes(&self, filter: usize, node: usize) -> bool {
         let known =
             self.verdicts[filter].nodes.get_or_init(|| vec![Cell::new(None); self.nodes.len()]);
