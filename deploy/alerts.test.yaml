@@ -1,0 +1,80 @@
+# promtool test rules deploy/alerts.test.yaml
+rule_files: [helm/holdfast/files/alerts.yaml]
+tests:
+  - name: a healthy guard raises nothing, even with one replica cut off or starting
+    interval: 1m
+    input_series:
+      - {series: 'holdfast_webhook_reachable{pod="a"}', values: 1x60}
+      - {series: 'holdfast_webhook_reachable{pod="b"}', values: 0x60}
+      - {series: 'holdfast_watch_up{pod="a",resource="pods"}', values: 1x26 0x3 1x30}
+      - {series: 'holdfast_certificate_expiry_timestamp_seconds{pod="a"}', values: 700000x60}
+      - {series: 'holdfast_certificate_expiry_timestamp_seconds{pod="b"}', values: 0x60}
+      - {series: 'holdfast_certificate_errors_total{pod="a"}', values: 0x27 1x32}
+      - {series: 'holdfast_audit_records_lost_total{pod="a"}', values: 7x60}
+      - {series: 'holdfast_oldest_hold_seconds{pod="a"}', values: 80000+60x60}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 30m, exp_samples: []}
+
+  - name: the guard is down when no replica is called, and when none is left
+    interval: 1m
+    input_series:
+      - {series: 'holdfast_webhook_reachable{pod="a"}', values: 1x4 0x4 1x4 stale}
+    alert_rule_test:
+      - {alertname: HoldfastDown, eval_time: 6m, exp_alerts: []}
+      - alertname: HoldfastDown
+        eval_time: 7m
+        exp_alerts: &down
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: The API server is not calling Holdfast.
+              description: Drains are blocked, or holds are unguarded. Run `holdfast doctor`.
+      - {alertname: HoldfastDown, eval_time: 12m, exp_alerts: []}
+      - {alertname: HoldfastDown, eval_time: 18m, exp_alerts: *down}
+
+  - name: each other fault raises its alert
+    interval: 1m
+    input_series:
+      - {series: 'holdfast_watch_up{pod="a",resource="pods"}', values: 0x60}
+      - {series: 'holdfast_watch_up{pod="a",resource="nodes"}', values: 1x60}
+      - {series: 'holdfast_certificate_expiry_timestamp_seconds{pod="a"}', values: 605000x60}
+      - {series: 'holdfast_certificate_errors_total{pod="a"}', values: 0+12x60}
+      - {series: 'holdfast_audit_records_lost_total{pod="a"}', values: 0x25 3x35}
+      - {series: 'holdfast_oldest_hold_seconds{pod="a"}', values: 88200+60x60}
+      - {series: 'holdfast_oldest_hold_seconds{pod="b"}', values: 88200+60x60}
+    alert_rule_test:
+      - alertname: HoldfastWatchStalled
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, pod: a, resource: pods}
+            exp_annotations:
+              summary: Holdfast's watch of pods has stalled.
+              description: Holds are safe, but each decision now needs live reads. See the replica's log.
+      - alertname: HoldfastCertificateExpiring
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, pod: a}
+            exp_annotations:
+              summary: Holdfast's certificate expires within a week.
+              description: It has not been renewed. Once it expires, guarded evictions fail.
+      - alertname: HoldfastCertificateUnusable
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, pod: a}
+            exp_annotations:
+              summary: Holdfast cannot load its certificate.
+              description: It still serves the last good one. The replica's log names the cause.
+      - alertname: HoldfastAuditRecordsLost
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning, pod: a}
+            exp_annotations:
+              summary: Holdfast has dropped audit records.
+              description: The audit log's reader is slow, or its disk is full. Decisions are not affected.
+      - {alertname: HoldfastAuditRecordsLost, eval_time: 45m, exp_alerts: []}
+      - alertname: HoldfastNodeHeldTooLong
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: A pod has held its node for 1d 1h 0m 0s.
+              description: The node cannot be drained, upgraded or consolidated. Run `holdfast status`.

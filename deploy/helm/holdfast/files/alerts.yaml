@@ -1,0 +1,58 @@
+# Prometheus loads this file as it is. The chart also wraps it in a PrometheusRule.
+groups:
+  - name: holdfast
+    rules:
+      # Each replica asks the API server to call the guard, so this covers the whole path.
+      - alert: HoldfastDown
+        expr: absent(holdfast_webhook_reachable == 1)
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: The API server is not calling Holdfast.
+          description: Drains are blocked, or holds are unguarded. Run `holdfast doctor`.
+
+      - alert: HoldfastWatchStalled
+        expr: holdfast_watch_up == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: Holdfast's watch of {{ $labels.resource }} has stalled.
+          description: Holds are safe, but each decision now needs live reads. See the replica's log.
+
+      # A replica that has served no certificate yet reports zero.
+      - alert: HoldfastCertificateExpiring
+        expr: (holdfast_certificate_expiry_timestamp_seconds > 0) - time() < 7 * 24 * 3600
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Holdfast's certificate expires within a week.
+          description: It has not been renewed. Once it expires, guarded evictions fail.
+
+      - alert: HoldfastCertificateUnusable
+        expr: increase(holdfast_certificate_errors_total[5m]) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Holdfast cannot load its certificate.
+          description: It still serves the last good one. The replica's log names the cause.
+
+      - alert: HoldfastAuditRecordsLost
+        expr: increase(holdfast_audit_records_lost_total[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: Holdfast has dropped audit records.
+          description: The audit log's reader is slow, or its disk is full. Decisions are not affected.
+
+      - alert: HoldfastNodeHeldTooLong
+        expr: max(holdfast_oldest_hold_seconds) > 86400
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: A pod has held its node for {{ $value | humanizeDuration }}.
+          description: The node cannot be drained, upgraded or consolidated. Run `holdfast status`.

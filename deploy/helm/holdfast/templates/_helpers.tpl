@@ -1,0 +1,132 @@
+{{- define "holdfast.name" -}}
+{{- ternary .Release.Name (printf "%s-holdfast" .Release.Name) (contains "holdfast" .Release.Name) -}}
+{{- end }}
+
+{{- define "holdfast.selector" -}}
+app.kubernetes.io/name: holdfast
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "holdfast.labels" -}}
+{{ include "holdfast.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* The metadata of a cluster-wide object. Takes the root, then any suffix for the name. */}}
+{{- define "holdfast.clusterMetadata" -}}
+metadata:
+  name: {{ include "holdfast.name" (first .) }}{{ rest . | join "" }}
+  labels:
+    {{- include "holdfast.labels" (first .) | nindent 4 }}
+{{- end }}
+
+{{/* The same in the release's namespace. It ends with the labels, so that more can follow. */}}
+{{- define "holdfast.metadata" -}}
+{{- include "holdfast.clusterMetadata" . | replace "metadata:\n" (printf "metadata:\n  namespace: %q\n" (first .).Release.Namespace) -}}
+{{- end }}
+
+{{- define "holdfast.image" -}}
+{{- $repository := required "image.repository is required: push the image from `make image` to your registry, and name it here" .Values.image.repository -}}
+{{- if .Values.image.digest -}}
+{{ $repository }}@{{ .Values.image.digest }}
+{{- else -}}
+{{ $repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end -}}
+{{- end }}
+
+{{/* Binds a role to the guard's account. Takes the root, the role's kind and name, and a namespace. */}}
+{{- define "holdfast.binding" -}}
+{{- $root := index . 0 -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ index . 1 }}Binding
+metadata:
+  name: {{ index . 2 }}
+  {{- with index . 3 }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels:
+    {{- include "holdfast.labels" $root | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ index . 1 }}
+  name: {{ index . 2 }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "holdfast.name" $root }}
+    namespace: {{ $root.Release.Namespace | quote }}
+{{- end }}
+
+{{/*
+The user's affinity. The controller must never remove the node that it runs on, so it is required
+to keep off NodePools. The guard alone only prefers to, since those nodes come and go.
+*/}}
+{{- define "holdfast.affinity" -}}
+{{- $affinity := deepCopy (.Values.affinity | default dict) -}}
+{{- $node := $affinity.nodeAffinity | default dict -}}
+{{- $unmanaged := dict "key" "karpenter.sh/nodepool" "operator" "DoesNotExist" -}}
+{{- if .Values.controller.enabled -}}
+  {{- $terms := dig "requiredDuringSchedulingIgnoredDuringExecution" "nodeSelectorTerms" list $node | default (list dict) -}}
+  {{- range $terms -}}
+    {{- $_ := set . "matchExpressions" (append (.matchExpressions | default list) $unmanaged) -}}
+  {{- end -}}
+  {{- $_ := set $node "requiredDuringSchedulingIgnoredDuringExecution" (dict "nodeSelectorTerms" $terms) -}}
+{{- else if not $node.preferredDuringSchedulingIgnoredDuringExecution -}}
+  {{- $preference := dict "weight" 100 "preference" (dict "matchExpressions" (list $unmanaged)) -}}
+  {{- $_ := set $node "preferredDuringSchedulingIgnoredDuringExecution" (list $preference) -}}
+{{- end -}}
+{{- toYaml (set $affinity "nodeAffinity" $node) -}}
+{{- end }}
+
+{{/* A repeatable flag. Takes its name and its values; the kubelet would expand a lone $(NAME). */}}
+{{- define "holdfast.repeat" -}}
+{{- range index . 1 }}
+- {{ printf "--%s=%s" (first $) . | replace "$" "$$" | toJson }}
+{{- end }}
+{{- end }}
+
+{{- define "holdfast.args" -}}
+{{- $guard := .Values.guard -}}
+- serve
+- --name={{ include "holdfast.name" . }}
+- --service={{ include "holdfast.name" . }}
+- --listen=[::]:{{ int .Values.ports.webhook }}
+- --admin-addr=[::]:{{ int .Values.ports.admin }}
+- --log-format={{ .Values.logFormat }}
+- --mode={{ $guard.mode }}
+- --eviction-failure-policy={{ $guard.evictionFailurePolicy }}
+- --claim-ttl={{ $guard.claimTTL }}
+- --unready-after={{ $guard.unreadyAfter }}
+- --shutdown-delay=5s
+{{- include "holdfast.repeat" (list "max-hold" (compact (list $guard.maxHold))) }}
+{{- include "holdfast.repeat" (list "guard-namespace" $guard.namespaces) }}
+{{- include "holdfast.repeat" (list "exempt-namespace" $guard.exemptNamespaces) }}
+{{- include "holdfast.repeat" (list "exempt-user" $guard.exemptUsers) }}
+{{- range $key, $value := $guard.holdAnnotations }}
+{{- include "holdfast.repeat" (list "hold-annotation" (list (printf "%s=%v" $key $value))) }}
+{{- end }}
+{{- if $guard.lastCall }}
+- --last-call
+{{- end }}
+{{- if ne .Values.tls.source "self-managed" }}
+- --tls-dir=/etc/holdfast/tls
+{{- end }}
+{{- if .Values.tls.clientCA.configMapName }}
+- --client-ca=/etc/holdfast/client-ca/ca.crt
+{{- include "holdfast.repeat" (list "client-name" .Values.tls.clientCA.names) }}
+{{- end }}
+{{- if .Values.sidecar.enabled }}
+- --hold-addr=[::]:{{ int .Values.ports.hold }}
+{{- include "holdfast.repeat" (list "sidecar-image" (list (.Values.sidecar.image | default (include "holdfast.image" .)))) }}
+{{- end }}
+{{- with .Values.controller }}
+{{- if .enabled }}
+- --provider={{ .provider }}
+- --lease-duration={{ .leaseDuration }}
+{{- include "holdfast.repeat" (list "headroom-image" (list .headroomImage)) }}
+{{- if .catalog }}
+- --catalog=/etc/holdfast/catalog/catalog.csv
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}

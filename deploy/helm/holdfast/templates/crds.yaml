@@ -1,0 +1,20 @@
+{{- /*
+Templates, because Helm's crds/ folder is never upgraded and cannot be switched off by a value.
+A definition that somebody else installed is left alone. None is ever removed, since that would
+delete every pool and claim, and with them the nodes.
+*/ -}}
+{{- if .Values.controller.enabled }}
+{{- $groups := ternary (list "holdfast.dev" "karpenter.sh") (list "holdfast.dev") .Values.controller.installKarpenterCRDs }}
+{{- range $group := $groups }}
+{{- range $.Files.Get (printf "files/crds/%s.yaml" $group) | trimPrefix "---\n" | splitList "\n---\n" }}
+{{- $crd := fromYaml . }}
+{{- $existing := lookup "apiextensions.k8s.io/v1" "CustomResourceDefinition" "" $crd.metadata.name }}
+{{- $owner := dig "metadata" "annotations" dict $existing }}
+{{- if or (not $existing) (and (eq (get $owner "meta.helm.sh/release-name") $.Release.Name) (eq (get $owner "meta.helm.sh/release-namespace") $.Release.Namespace)) }}
+{{- $keep := dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Prune=false,Delete=false" }}
+---
+{{ merge $crd (dict "metadata" (dict "annotations" $keep)) | toYaml }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}

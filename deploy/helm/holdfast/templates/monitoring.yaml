@@ -1,0 +1,37 @@
+{{- with .Values.monitoring.serviceMonitor }}
+{{- if .enabled }}
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+{{ include "holdfast.metadata" (list $) }}
+    {{- with .labels }}{{ toYaml . | nindent 4 }}{{ end }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "holdfast.selector" $ | nindent 6 }}
+  endpoints:
+    - port: admin
+      path: /metrics
+{{- end }}
+{{- end }}
+{{- with .Values.monitoring.prometheusRule }}
+{{- if .enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+{{ include "holdfast.metadata" (list $) }}
+    {{- with .labels }}{{ toYaml . | nindent 4 }}{{ end }}
+spec:
+  {{- $.Files.Get "files/alerts.yaml" | replace "> 86400" (printf "> %d" (int .heldTooLongSeconds)) | fromYaml | toYaml | nindent 2 }}
+{{- end }}
+{{- end }}
+{{- with .Values.monitoring.dashboard }}
+{{- if .enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+{{ include "holdfast.metadata" (list $ "-dashboard") }}
+    {{- with .labels }}{{ toYaml . | nindent 4 }}{{ end }}
+data:
+  holdfast.json: {{ $.Files.Get "files/dashboard.json" | toJson }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,136 @@
+image:
+  # Required. No image is published: `make image` builds one to push to your own registry.
+  repository: ""
+  # Default: the chart's appVersion.
+  tag: ""
+  # sha256:..., which takes the place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets.
+  pullSecrets: []
+
+# While no replica answers, guarded evictions fail. So there are two, on different nodes.
+replicas: 2
+
+guard:
+  # `audit` admits everything, and records what `enforce` would refuse.
+  mode: enforce
+  # Guard only these namespaces. Empty means all.
+  namespaces: []
+  exemptNamespaces: []
+  # Users who may evict held pods, even while the guard is down.
+  exemptUsers: []
+  # Further annotations that hold a pod, such as
+  # cluster-autoscaler.kubernetes.io/safe-to-evict: "false"
+  holdAnnotations: {}
+  # Lift a hold that has lasted this long, such as 24h. Empty means never.
+  maxHold: ""
+  # Lift the holds on a node that has not been ready for this long.
+  unreadyAfter: 5m
+  # A claim must outlast the request that it covers, which the API server abandons after 34s.
+  claimTTL: 60s
+  # While the guard is down, `fail` refuses evictions and `ignore` admits them.
+  evictionFailurePolicy: fail
+  # Evict held pods from a node that is about to be lost, in time for their grace period.
+  lastCall: false
+
+sidecar:
+  # The hold API, and injection into pods labelled holdfast.dev/sidecar=true. No other pod changes.
+  enabled: true
+  # Default: the image above. Workloads pull it with their own credentials.
+  image: ""
+
+# The node autoscaler. Leave it off to run the guard beside Karpenter or Cluster Autoscaler.
+controller:
+  enabled: false
+  # Required with the controller. `sim` makes simulated nodes.
+  provider: ""
+  # Install NodePool and NodeClaim, for a cluster without Karpenter. Definitions that exist and
+  # are not this release's are left alone, which `helm template` cannot see.
+  installKarpenterCRDs: false
+  # The text of an instance catalog for `sim`: --set-file controller.catalog=FILE.
+  catalog: ""
+  # The pod that keeps room free under the Sparse and Fixed sizing profiles.
+  headroomImage: registry.k8s.io/pause:3.10
+  leaseDuration: 15s
+
+tls:
+  # self-managed: the replicas make, share and renew a certificate.
+  # cert-manager: cert-manager issues it.
+  # secret:       you supply it in `secretName`.
+  source: self-managed
+  # A Secret with tls.crt, tls.key and ca.crt.
+  secretName: ""
+  # For cert-manager, an issuer that fills in ca.crt, such as {kind: ClusterIssuer, name: internal}.
+  # Default: an authority of the release's own.
+  issuerRef: {}
+  # Take reviews only from an API server that shows a client certificate.
+  clientCA:
+    # A ConfigMap whose ca.crt is the authority of that certificate.
+    configMapName: ""
+    # The common names to accept. Empty means any.
+    names: []
+
+# `text` or `json`, for diagnostics on standard error. Audit records go to standard output.
+logFormat: text
+
+ports:
+  # The control plane of a private GKE cluster reaches this port with no further firewall rule.
+  webhook: 10250
+  hold: 10251
+  admin: 8080
+
+# For control planes that cannot reach pod addresses. The kubelet has 10250, so change
+# ports.webhook too.
+hostNetwork: false
+
+resources:
+  # There is no CPU limit, because throttling would delay every eviction and binding. There is no
+  # memory limit, because memory grows with the number of pods.
+  requests:
+    cpu: 100m
+    memory: 128Mi
+
+# Default: a class of the release's own, with the highest priority below the system's.
+priorityClassName: ""
+nodeSelector: {}
+tolerations:
+  - key: CriticalAddonsOnly
+    operator: Exists
+# With the controller, the chart adds that the node must not belong to a NodePool.
+affinity: {}
+podAnnotations: {}
+podLabels: {}
+serviceAccount:
+  annotations: {}
+
+# The API server waits on the guard while the guard calls the API server. A priority level of its
+# own keeps those calls from queueing behind the requests that wait for them.
+flowControl:
+  enabled: true
+  # 40 is about 85 seats on an API server with the default limits.
+  shares: 40
+
+networkPolicy:
+  enabled: false
+  # Required with the policy: NetworkPolicy peers from which the API server's calls arrive, such as
+  # [{ipBlock: {cidr: 10.0.0.0/28}}].
+  webhookFrom: []
+  # Peers that may read metrics. Empty means any.
+  metricsFrom: []
+
+monitoring:
+  # This and prometheusRule need the Prometheus Operator.
+  serviceMonitor:
+    enabled: false
+    labels: {}
+  prometheusRule:
+    enabled: false
+    labels: {}
+    # Alert when a hold has lasted this long.
+    heldTooLongSeconds: 86400
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard:
+    enabled: false
+    labels:
+      grafana_dashboard: "1"
