@@ -1,0 +1,223 @@
+//! The little that the guard needs to know about pods and nodes, and the operator's settings.
+
+use std::fmt;
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::Context;
+use super::claim::Arrivals;
+use super::hold::{Autoscaler, HoldKeys, Marks, Term};
+use super::lease::Notes;
+use super::loss::Loss;
+use super::pdb::PackedLabels;
+use super::verdict::{Holder, Lift};
+use crate::model::taint::{Taint, Toleration};
+
+/// On a Node, as an annotation or a label: lifts every hold there.
+pub const OVERRIDE: &str = "holdfast.dev/override";
+
+#[derive(Debug, Clone)]
+pub struct Policy {
+    pub keys: HoldKeys,
+    /// `None` writes no claims, and so loses races.
+    pub claim_ttl: Option<SignedDuration>,
+    pub max_hold: Option<SignedDuration>,
+    pub unready_after: SignedDuration,
+    /// If any are named, only these are guarded.
+    pub namespaces: Vec<String>,
+    pub exempt_namespaces: Vec<String>,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            keys: HoldKeys::default(),
+            claim_ttl: Some(SignedDuration::from_secs(60)),
+            max_hold: None,
+            unready_after: SignedDuration::from_mins(5),
+            namespaces: Vec::new(),
+            exempt_namespaces: Vec::new(),
+        }
+    }
+}
+
+impl Policy {
+    pub fn guards(&self, namespace: &str) -> bool {
+        let among = |names: &[String]| names.iter().any(|name| name == namespace);
+        (self.namespaces.is_empty() || among(&self.namespaces)) && !among(&self.exempt_namespaces)
+    }
+}
+
+/// `namespace/name`.
+#[derive(
+    Debug,
+    Clone,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    PartialOrd,
+    Ord,
+    serde::Serialize,
+    serde::Deserialize,
+)]
+pub struct PodName(Arc<str>);
+
+impl PodName {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self(format!("{namespace}/{name}").into())
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.0.split_once('/').map_or("", |parts| parts.0)
+    }
+
+    pub fn name(&self) -> &str {
+        self.0.split_once('/').map_or("", |parts| parts.1)
+    }
+}
+
+impl fmt::Display for PodName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub enum Phase {
+    #[default]
+    Pending,
+    Running,
+    Finished,
+}
+
+/// One is kept for every pod of the cluster, so what few pods have is boxed.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct PodFacts {
+    pub name: PodName,
+    pub uid: Box<str>,
+    pub version: Box<str>,
+    pub node: Option<Arc<str>>,
+    pub labels: PackedLabels,
+    pub phase: Phase,
+    pub ready: bool,
+    pub terminating: bool,
+    /// A DaemonSet's or a mirror pod: it belongs to its node and cannot go elsewhere.
+    pub node_bound: bool,
+    pub started: Option<Timestamp>,
+    pub grace_seconds: u32,
+    /// Empty in a namespace that is not guarded.
+    pub marks: Marks,
+    pub evicting_until: Option<Timestamp>,
+    pub notes: Option<Box<Notes>>,
+}
+
+impl PodFacts {
+    pub fn alive(&self) -> bool {
+        self.phase != Phase::Finished && !self.terminating
+    }
+
+    pub fn hold(&self, now: Timestamp) -> Option<Term> {
+        self.marks.term(self.started, now).filter(|_| self.alive())
+    }
+
+    /// A plain annotation carries no time, so it counts from the pod's start.
+    pub fn held_since(&self, now: Timestamp) -> Option<Timestamp> {
+        self.leases().map(|leases| leases.since).filter(|since| *since <= now).or(self.started)
+    }
+
+    /// When `--max-hold` lifts the hold.
+    pub fn hold_limit(&self, cx: Context) -> Option<Timestamp> {
+        self.held_since(cx.now)?.checked_add(cx.policy.max_hold?).ok()
+    }
+
+    /// What lifts this pod's hold, whatever its node.
+    pub fn lift(&self, cx: Context) -> Option<Lift> {
+        let overdue = self.hold_limit(cx).is_some_and(|limit| limit <= cx.now);
+        cx.exempt.then_some(Lift::Exempt).or(overdue.then_some(Lift::MaxHold))
+    }
+
+    pub fn holder(&self, cx: Context) -> Option<Holder> {
+        let own_end = self.hold(cx.now)?.end(self.started);
+        Some(Holder {
+            pod: self.name.clone(),
+            uid: self.uid.clone(),
+            key: self.marks.key().to_owned(),
+            leased: self.leases().is_some(),
+            until: own_end.into_iter().chain(self.hold_limit(cx)).min(),
+        })
+    }
+
+    /// Whether the autoscaler, told no, would see why and move on to another node.
+    pub fn stops(&self, who: Autoscaler, now: Timestamp) -> bool {
+        // Cluster Autoscaler drains DaemonSet and mirror pods whatever they are annotated with.
+        let overlooked = who == Autoscaler::Cluster && self.node_bound;
+        !overlooked && self.marks.read_by(who, self.started, now)
+    }
+}
+
+/// A pod as a live list of its node gives it.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Resident {
+    pub pod: PodFacts,
+    /// Each with whether it is for a limited time.
+    pub tolerations: Vec<(Toleration, bool)>,
+}
+
+impl Resident {
+    /// Taint eviction goes by the first toleration that matches, and a timed one only delays it.
+    pub fn outlasts(&self, taint: &Taint) -> bool {
+        let first = self.tolerations.iter().find(|(toleration, _)| toleration.tolerates(taint));
+        first.is_some_and(|(_, timed)| !timed)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct NodeFacts {
+    pub name: Arc<str>,
+    pub uid: Box<str>,
+    pub version: Box<str>,
+    pub taints: Vec<Taint>,
+    pub cordoned: bool,
+    pub deleting: bool,
+    /// The node itself is annotated `do-not-disrupt`.
+    pub protected: bool,
+    pub overridden: bool,
+    /// A sign of loss that needs no time to pass.
+    pub marker: Option<Loss>,
+    pub unready_since: Option<Timestamp>,
+    pub termination: Option<Timestamp>,
+    pub node_claim: Option<String>,
+    pub arrivals: Arrivals,
+}
+
+impl NodeFacts {
+    pub fn loss(&self, cx: Context) -> Option<Loss> {
+        let long = |since: &Timestamp| cx.now.duration_since(*since) >= cx.policy.unready_after;
+        self.marker
+            .or(self.termination.filter(|at| *at <= cx.now).map(Loss::PastTermination))
+            .or(self.unready_since.filter(long).map(Loss::Unready))
+    }
+
+    /// What lifts every hold on this node.
+    pub fn lift(&self, cx: Context) -> Option<Lift> {
+        self.loss(cx).map(Lift::Lost).or(self.overridden.then_some(Lift::Override))
+    }
+
+    pub fn tainted_by(&self) -> impl Iterator<Item = Autoscaler> {
+        self.taints.iter().filter_map(|taint| Autoscaler::of_taint(&taint.key))
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct NodeClaimFacts {
+    pub name: String,
+    pub node: Option<Arc<str>>,
+    pub deleting: bool,
+    /// Its `DisruptionReason` condition, which Karpenter sets from 1.2 on.
+    pub voluntary: Option<bool>,
+    /// Drifted, and with a `terminationGracePeriod`: its operator asked that holds give way.
+    pub forced_drift: bool,
+    pub termination: Option<Timestamp>,
+}

@@ -1,0 +1,194 @@
+//! What the guard decides, and the words that callers, Events and the audit log all get.
+
+use std::fmt;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::claim::Claim;
+use super::facts::{OVERRIDE, PodFacts, PodName};
+use super::hold::DO_NOT_DISRUPT;
+use super::loss::Loss;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Decision {
+    pub verdict: Verdict,
+    pub claim: Option<Claim>,
+}
+
+impl From<Verdict> for Decision {
+    fn from(verdict: Verdict) -> Self {
+        Self { verdict, claim: None }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Verdict {
+    /// With the holds that gave way.
+    Admit(Vec<Lifted>),
+    Refuse(Refusal),
+}
+
+impl Verdict {
+    pub const ADMIT: Self = Self::Admit(Vec::new());
+
+    pub fn refuse_pod(pod: &PodFacts, cause: Cause) -> Self {
+        let (named, node) = (Some((pod.name.clone(), pod.uid.clone())), pod.node.clone());
+        Self::Refuse(Refusal { pod: named, node, cause })
+    }
+}
+
+/// A held pod.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Holder {
+    pub pod: PodName,
+    pub uid: Box<str>,
+    pub key: String,
+    pub leased: bool,
+    pub until: Option<Timestamp>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Lifted {
+    pub holder: Holder,
+    pub node: Option<Arc<str>>,
+    pub why: Lift,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Lift {
+    Lost(Loss),
+    Override,
+    Exempt,
+    MaxHold,
+    ForcedDrift,
+}
+
+impl Lift {
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::Lost(_) => "node-lost",
+            Self::Override => "override",
+            Self::Exempt => "exempt-caller",
+            Self::MaxHold => "max-hold",
+            Self::ForcedDrift => "forced-drift",
+        }
+    }
+}
+
+impl fmt::Display for Lift {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Lost(loss) => write!(f, "its node {loss}"),
+            Self::Override => write!(f, "its node carries {OVERRIDE}"),
+            Self::Exempt => write!(f, "the caller is exempt"),
+            Self::MaxHold => write!(f, "it has lasted longer than --max-hold"),
+            Self::ForcedDrift => write!(f, "its node has drifted and has a terminationGracePeriod"),
+        }
+    }
+}
+
+impl fmt::Display for Lifted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the hold of pod {} is lifted: {}", self.holder.pod, self.why)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Refusal {
+    /// The pod that it concerns, and its UID if that is known.
+    pub pod: Option<(PodName, Box<str>)>,
+    pub node: Option<Arc<str>>,
+    pub cause: Cause,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Cause {
+    /// `others` counts further pods that hold the same node.
+    Held {
+        holder: Holder,
+        others: usize,
+    },
+    Budget(String),
+    Evicting(Timestamp),
+    Terminating,
+    NodeTainted(&'static str),
+    Arriving(Timestamp),
+    NodeProtected,
+    ClaimLive {
+        key: &'static str,
+        until: Timestamp,
+    },
+    Undetermined(String),
+}
+
+impl Cause {
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Held { .. } => "held",
+            Self::Budget(_) => "disruption-budget",
+            Self::Evicting(_) => "evicting",
+            Self::Terminating => "terminating",
+            Self::NodeTainted(_) => "node-tainted",
+            Self::Arriving(_) => "arriving",
+            Self::NodeProtected => "node-protected",
+            Self::ClaimLive { .. } => "claim-live",
+            Self::Undetermined(_) => "undetermined",
+        }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let pod = self.pod.as_ref().map(|(pod, _)| pod.clone()).unwrap_or_default();
+        let node = self.node.as_deref().unwrap_or_default();
+        let overriding = format_args!("run: kubectl annotate node {node} {OVERRIDE}=true");
+        match &self.cause {
+            Cause::Held { holder, others } => {
+                write!(f, "pod {pod} is held by {} until ", holder.key)?;
+                match holder.until {
+                    Some(until) => write!(f, "{until:.0}")?,
+                    None if holder.leased => write!(f, "it releases its hold")?,
+                    None => write!(f, "it ends")?,
+                }
+                if *others > 0 {
+                    write!(f, ", and {others} more hold node {node}")?;
+                }
+                write!(f, ". To override, delete the pod or remove that annotation")?;
+                if self.node.is_some() { write!(f, ", or {overriding}") } else { Ok(()) }
+            }
+            Cause::Budget(why) => {
+                write!(f, "evicting pod {pod} would violate its disruption budget: {why}")
+            }
+            Cause::Evicting(until) => write!(
+                f,
+                "the hold comes too late: pod {pod} is being evicted. \
+                 If it is still there after {until}, try again"
+            ),
+            Cause::Terminating => write!(f, "the hold comes too late: pod {pod} is terminating"),
+            Cause::NodeTainted(key) => write!(
+                f,
+                "pod {pod} is held and node {node} is being removed (taint {key}). \
+                 Bind it elsewhere, or remove the taint"
+            ),
+            Cause::Arriving(until) => write!(
+                f,
+                "held pod {pod} is arriving on node {node}, until {until} at the latest. \
+                 To override, {overriding}"
+            ),
+            Cause::NodeProtected => write!(
+                f,
+                "node {node} is held by its own {DO_NOT_DISRUPT} until that annotation is \
+                 removed. To override, {overriding}"
+            ),
+            Cause::ClaimLive { key, until } => write!(
+                f,
+                "{key} guards a request in flight and must stay as it is until {until}. \
+                 Keep the annotation in your update, or try again then"
+            ),
+            Cause::Undetermined(why) => {
+                write!(f, "cannot tell whether a hold is in force: {why}. Try again")
+            }
+        }
+    }
+}
