@@ -16,6 +16,8 @@ mod cluster;
 mod controller;
 mod runtime;
 mod sandbox;
+mod sidecar;
+mod webhook;
 
 fn main() -> std::process::ExitCode {
     cli::main()

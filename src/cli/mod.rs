@@ -1,11 +1,17 @@
 //! The command line: one file a command.
 
+mod audit;
 mod crds;
 mod doctor;
 mod explain;
+mod hold;
 mod output;
 mod plan;
+mod sandbox;
+mod serve;
+mod sidecar;
 mod simulate_kubelets;
+mod status;
 
 use std::process::ExitCode;
 
@@ -20,6 +26,18 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Run the guard, and with --provider the node controller too
+    Serve(Box<serve::Args>),
+    /// Serve holds to the containers of this pod
+    Sidecar(sidecar::Args),
+    /// Hold this pod for the life of a command
+    Hold(hold::Args),
+    /// Run a local control plane with Holdfast and simulated nodes
+    Sandbox(sandbox::Args),
+    /// Show which pods hold which nodes
+    Status(status::Args),
+    /// Filter and summarise an audit log
+    Audit(audit::Args),
     /// Work out, offline, the nodes that a set of manifests needs
     Plan(plan::Args),
     /// Say why a node is still here, why a pod is pending, or what a pool's budgets allow
@@ -31,16 +49,26 @@ enum Command {
     /// For tests: run the pods of simulated nodes
     #[command(hide = true)]
     SimulateKubelets,
+    /// For scripts: print the path of a control-plane program, installing it if need be
+    #[command(hide = true)]
+    FindProgram { name: String },
 }
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let outcome = match cli.command {
+        Command::Serve(args) => serve::run(*args),
+        Command::Sidecar(args) => sidecar::run(args),
+        Command::Hold(args) => hold::run(args),
+        Command::Sandbox(args) => sandbox::run(args),
+        Command::Status(args) => status::run(args),
+        Command::Audit(args) => audit::run(args),
         Command::Plan(args) => plan::run(args),
         Command::Explain(args) => explain::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Crds(args) => crds::run(args),
         Command::SimulateKubelets => simulate_kubelets::run(),
+        Command::FindProgram { name } => sandbox::find_program(&name),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

@@ -9,6 +9,7 @@ use serde_json::json;
 use tokio::sync::mpsc;
 
 use super::rest::{ApiError, Rest, collection_path, object_path};
+use crate::guard::facts::PodName;
 
 /// A repeated Event is written again, with its count, no more often than this.
 const REPEAT_AFTER: Duration = Duration::from_secs(120);
@@ -24,6 +25,18 @@ pub struct Subject {
     pub namespace: String,
     pub name: String,
     pub uid: String,
+}
+
+impl Subject {
+    pub fn pod(pod: &PodName, uid: &str) -> Self {
+        let (namespace, name) = (pod.namespace().to_owned(), pod.name().to_owned());
+        Self { api_version: "v1", kind: "Pod", namespace, name, uid: uid.to_owned() }
+    }
+
+    pub fn node(name: &str, uid: &str) -> Self {
+        let (name, uid) = (name.to_owned(), uid.to_owned());
+        Self { api_version: "v1", kind: "Node", namespace: String::new(), name, uid }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

@@ -1,8 +1,11 @@
 //! The Kubernetes API: its objects, watches and caches.
 
+pub mod cache;
 pub mod client;
 pub mod convert;
 pub mod crds;
 pub mod events;
+pub mod lookup;
+pub mod objects;
 pub mod rest;
 pub mod watch;

@@ -12,7 +12,9 @@ pub enum LogFormat {
 
 /// `RUST_LOG` sets the level.
 pub fn start(format: LogFormat) {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "warn,holdfast=info".into());
+    // kube logs each failed call without its context; the callers here say more.
+    let default = |_| "warn,holdfast=info,kube_client=off".into();
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(default);
     let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     match format {
         LogFormat::Text => logger.with_ansi(std::io::stderr().is_terminal()).init(),

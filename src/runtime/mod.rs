@@ -1,3 +1,24 @@
-//! What a long-running process needs.
+//! What a long-running process needs: TLS, serving, readiness, metrics and a clean end.
 
+pub mod admin;
 pub mod logging;
+pub mod server;
+pub mod shutdown;
+pub mod tls;
+
+use prometheus_client::registry::Registry;
+
+use self::admin::Readiness;
+use self::shutdown::Shutdown;
+use crate::cluster::events::Recorder;
+
+/// What the parts of `holdfast serve` share, and add to while they start.
+pub struct Services {
+    pub client: kube::Client,
+    /// Where the process keeps its own objects.
+    pub namespace: String,
+    pub events: Recorder,
+    pub registry: Registry,
+    pub readiness: Readiness,
+    pub shutdown: Shutdown,
+}

@@ -20,7 +20,7 @@ const START_DEADLINE: Duration = Duration::from_secs(180);
 pub enum Error {
     #[error("{0}")]
     Programs(String),
-    #[error("{name} did not start; its log ends with:\n{log}")]
+    #[error("{name} stopped or did not start; its log ends with:\n{log}")]
     Failed { name: String, log: String },
     #[error("cannot make the control plane's credentials: {0}")]
     Credentials(String),

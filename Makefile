@@ -1,0 +1,40 @@
+# The control-plane programs are found, or installed, by the code that needs them.
+
+# `make test KUBERNETES=1.30.3` tests against another version.
+ifdef KUBERNETES
+export HOLDFAST_KUBERNETES_VERSION := $(KUBERNETES)
+endif
+
+.PHONY: demo test test-guard test-races lint bench bench-guard
+
+## Starts a sandbox and shows a drain waiting for a held job.
+demo:
+	cargo build --locked
+	bash examples/demo.sh "$${CARGO_TARGET_DIR:-target}/debug/holdfast"
+
+## Unit tests, the model checker, and tests against a real control plane.
+test:
+	cargo test --locked
+
+## The guard's and the sidecar's cluster tests alone.
+test-guard:
+	cargo test --locked --test cluster -- guard:: sidecar::
+
+## The races at full length: 10,000 trials each, and 2,000 for the sidecar's.
+test-races:
+	HOLDFAST_LONG=1 cargo test --locked --test cluster -- races:: --nocapture
+
+lint:
+	cargo fmt --check
+	cargo clippy --locked --all-targets --all-features -- --deny warnings
+	cargo check --locked
+	git ls-files -z '*.sh' '.ci/*' | xargs -0 shellcheck --external-sources
+
+## Every benchmark.
+bench:
+	cargo bench --locked
+
+bench-guard:
+	cargo bench --locked --bench guard
+
+-include deploy/deploy.mk

@@ -1,0 +1,99 @@
+//! `holdfast serve`.
+
+use std::net::SocketAddr;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::cluster::cache::{Cache, Watches};
+use crate::cluster::client;
+use crate::cluster::events::Recorder;
+use crate::cluster::lookup::Lookup;
+use crate::cluster::rest::Rest;
+use crate::model::duration;
+use crate::runtime::logging::{self, LogFormat};
+use crate::runtime::shutdown::{Shutdown, Signals};
+use crate::runtime::{Services, admin, server};
+use crate::webhook::{self, options};
+
+/// More would only cost memory on a large node.
+const MOST_THREADS: usize = 4;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Where Holdfast keeps its own objects [default: the pod's, or the kubeconfig's]
+    #[arg(long, value_parser = options::label)]
+    namespace: Option<String>,
+    /// Serve /readyz, /healthz and /metrics here
+    #[arg(long, value_name = "HOST:PORT", value_parser = address)]
+    admin_addr: Option<SocketAddr>,
+    /// Keep serving for this long after SIGTERM, while the Service's endpoints change
+    #[arg(long, value_name = "DURATION", value_parser = delay, default_value = "0s")]
+    shutdown_delay: Duration,
+    /// The form of the diagnostics on standard error; RUST_LOG sets their level
+    #[arg(long, value_enum, default_value_t = LogFormat::Text)]
+    log_format: LogFormat,
+    #[command(flatten)]
+    guard: options::Options,
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    logging::start(args.log_format);
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let outcome = runtime.block_on(serve(args));
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn serve(args: Args) -> anyhow::Result<ExitCode> {
+    let client = client::connect().await?;
+    let mut services = Services {
+        namespace: args.namespace.unwrap_or_else(|| client.default_namespace().to_owned()),
+        events: Recorder::start(client.clone()),
+        registry: Default::default(),
+        readiness: Default::default(),
+        shutdown: Shutdown::default(),
+        client: client.clone(),
+    };
+    let admin = match args.admin_addr {
+        Some(address) => Some(server::listen(address).await?),
+        None => None,
+    };
+
+    let policy = Arc::new(args.guard.policy());
+    let mut watches = Watches::new(&client);
+    let cache = Cache::new(&mut watches, policy.clone(), services.events.clone());
+    let lookup = Arc::new(Lookup { rest: Rest::new(client), cache, policy });
+    webhook::start(&args.guard, lookup, &mut services).await?;
+    watches.spawn();
+
+    let mut signals = Signals::catch()?;
+    let Services { mut readiness, registry, shutdown, .. } = services;
+    if let Some(listener) = admin {
+        let draining = shutdown.draining.clone();
+        readiness.require("a restart: it is shutting down", move || !draining.is_cancelled());
+        let app = admin::routes(readiness, registry);
+        tokio::spawn(server::serve(listener, None, app, shutdown.clone()));
+    }
+    signals.next().await;
+    tracing::info!("shutting down");
+    tokio::select! {
+        () = shutdown.finish(args.shutdown_delay) => {}
+        () = signals.next() => {}
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// `:8080` is every address, as Go programs have it.
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let text = if text.starts_with(':') { format!("0.0.0.0{text}") } else { text.to_owned() };
+    let found = std::net::ToSocketAddrs::to_socket_addrs(&text).map_err(|it| it.to_string())?;
+    found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| "it names no address".to_owned())
+}
+
+fn delay(text: &str) -> Result<Duration, String> {
+    let delay = duration::parse(text).map_err(|error| error.to_string())?;
+    delay.try_into().map_err(|_| "it cannot be negative".to_owned())
+}

@@ -1,0 +1,159 @@
+//! The guard's view of the cluster, fed by watches.
+//!
+//! It makes a refusal cost no API call. Safety never rests on it: while a watch is stalled its
+//! lookups miss, a miss means a live read, and a stale entry loses the conditional write.
+
+mod pods;
+mod table;
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Event;
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
+
+use self::pods::Pods;
+use self::table::{Row, Table};
+use super::events::Recorder;
+use super::objects::{self, Node, NodeClaim};
+use super::watch::{Health, Watch};
+use crate::guard::facts::{NodeClaimFacts, NodeFacts, PodFacts, PodName, Policy};
+use crate::guard::loss::Loss;
+use crate::guard::pdb::Budget;
+
+/// The watches behind a [`Cache`]. Other consumers add their sinks before [`Self::spawn`].
+pub struct Watches {
+    pub pods: Watch,
+    pub nodes: Watch,
+    pub budgets: Watch,
+    pub node_claims: Watch,
+    interruptions: Watch,
+}
+
+impl Watches {
+    pub fn new(client: &kube::Client) -> Self {
+        let watch = |path| Watch::new(client.clone(), path);
+        Self {
+            pods: watch("/api/v1/pods"),
+            nodes: watch("/api/v1/nodes"),
+            budgets: watch("/apis/policy/v1/poddisruptionbudgets"),
+            node_claims: watch("/apis/karpenter.sh/v1/nodeclaims"),
+            // A Node's Events go to `default`. A tenant could forge one in its own namespace.
+            interruptions: watch("/api/v1/namespaces/default/events")
+                .fields("involvedObject.kind=Node,type=Warning"),
+        }
+    }
+
+    pub fn spawn(self) {
+        for watch in [self.pods, self.nodes, self.budgets, self.node_claims, self.interruptions] {
+            tokio::spawn(watch.run());
+        }
+    }
+}
+
+pub struct Cache {
+    pods: Arc<Pods>,
+    pod_health: Health,
+    nodes: Arc<Table<NodeFacts>>,
+    /// Grouped by namespace.
+    budgets: Arc<Table<Budget>>,
+    /// Grouped by node name.
+    node_claims: Arc<Table<NodeClaimFacts>>,
+    /// Grouped by node UID.
+    interruptions: Arc<Table<Loss>>,
+}
+
+impl Cache {
+    pub fn new(watches: &mut Watches, policy: Arc<Policy>, events: Recorder) -> Self {
+        let pods = Arc::new(Pods::new(policy, events));
+        watches.pods.add(pods.clone());
+        Self {
+            pods,
+            pod_health: watches.pods.health(),
+            nodes: Table::follow(&mut watches.nodes, |json| {
+                let node: Node = serde_json::from_str(json).ok()?;
+                Some(Row { value: node.facts(), group: node.metadata.name })
+            }),
+            budgets: Table::follow(&mut watches.budgets, |json| {
+                let pdb: PodDisruptionBudget = serde_json::from_str(json).ok()?;
+                Some(Row { value: objects::budget(&pdb), group: pdb.metadata.namespace? })
+            }),
+            node_claims: Table::follow(&mut watches.node_claims, |json| {
+                let claim = serde_json::from_str::<NodeClaim>(json).ok()?.facts();
+                Some(Row { group: claim.node.as_deref()?.to_owned(), value: claim })
+            }),
+            interruptions: Table::follow(&mut watches.interruptions, |json| {
+                let event: Event = serde_json::from_str(json).ok()?;
+                let at = event.first_timestamp.or(event.metadata.creation_timestamp)?.0;
+                let value = Loss::of_event(&event.reason?, at)?;
+                Some(Row { group: event.involved_object.uid?, value })
+            }),
+        }
+    }
+
+    pub fn health(&self) -> [(&'static str, &Health); 5] {
+        [
+            ("pods", &self.pod_health),
+            ("nodes", &self.nodes.health),
+            ("poddisruptionbudgets", &self.budgets.health),
+            ("nodeclaims", &self.node_claims.health),
+            ("events", &self.interruptions.health),
+        ]
+    }
+
+    pub fn pod(&self, name: &PodName) -> Option<Arc<PodFacts>> {
+        self.pods.get(name).filter(|_| self.pods_fresh())
+    }
+
+    pub fn pods_fresh(&self) -> bool {
+        self.pod_health.fresh()
+    }
+
+    /// The pods that carry a hold annotation or a lease, as last heard of.
+    pub fn marked_pods(&self) -> Vec<Arc<PodFacts>> {
+        self.pods.marked()
+    }
+
+    /// Whether a held pod with this UID was lately seen on a node.
+    pub fn was_stored(&self, uid: &str) -> bool {
+        self.pods.was_stored(uid)
+    }
+
+    pub fn node(&self, name: &str) -> Option<Arc<NodeFacts>> {
+        let node = self.nodes.group(name).pop().filter(|_| self.nodes.health.fresh())?;
+        Some(self.complete(node))
+    }
+
+    /// Adds what the node's Events and NodeClaim say. Neither is ever taken back, so their age
+    /// does not matter.
+    pub fn complete(&self, mut node: Arc<NodeFacts>) -> Arc<NodeFacts> {
+        let interruptions = self.interruptions.group(&node.uid);
+        let losses = node.marker.into_iter().chain(interruptions.iter().map(|loss| **loss));
+        let marker = losses.min_by_key(|loss| loss.deadline().unwrap_or(Timestamp::MAX));
+        if marker != node.marker {
+            Arc::make_mut(&mut node).marker = marker;
+        }
+        let owner = |claim: &Arc<NodeClaimFacts>| {
+            node.node_claim.as_ref().is_none_or(|name| *name == claim.name)
+        };
+        if let Some(claim) = self.node_claims.group(&node.name).into_iter().find(owner)
+            && (claim.termination.is_some() || node.node_claim.is_none())
+        {
+            let node = Arc::make_mut(&mut node);
+            node.termination = claim.termination.or(node.termination);
+            node.node_claim = Some(claim.name.clone());
+        }
+        node
+    }
+
+    /// Takes in a node that the guard has just written, so that the next claim on it need not
+    /// wait for the watch.
+    pub fn wrote_node(&self, judged_version: &str, node: NodeFacts) {
+        let name = node.name.clone();
+        self.nodes.replace(&name, node, |cached| *cached.version == *judged_version);
+    }
+
+    pub fn budgets(&self, namespace: &str) -> Option<Vec<Arc<Budget>>> {
+        self.budgets.health.fresh().then(|| self.budgets.group(namespace))
+    }
+}

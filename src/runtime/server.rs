@@ -1,0 +1,115 @@
+//! An HTTP/1.1 server, with or without TLS, that no client can hold up for long.
+//!
+//! HTTP/1.1 is what API servers speak to a webhook behind a Service, to spread their load.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use axum::Router;
+use http::StatusCode;
+use http::header::{CONNECTION, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use super::shutdown::Shutdown;
+use super::tls::Acceptor;
+
+const MOST_CONNECTIONS: usize = 8192;
+/// For the TLS handshake, and again for the head of the first request.
+const GREETING: Duration = Duration::from_secs(5);
+/// Longer than the API server keeps an idle connection, so that it is the one to close it. The
+/// other way round, a request could meet the closing and fail.
+const IDLE: Duration = Duration::from_secs(120);
+const BUFFER: usize = 64 * 1024;
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {address}: {cause}")]
+pub struct ListenError {
+    address: SocketAddr,
+    cause: io::Error,
+}
+
+pub async fn listen(address: SocketAddr) -> Result<TcpListener, ListenError> {
+    TcpListener::bind(address).await.map_err(|cause| ListenError { address, cause })
+}
+
+/// Accepts until the shutdown says stop. Requests in flight are among the shutdown's tasks.
+pub async fn serve(listener: TcpListener, tls: Option<Acceptor>, app: Router, shutdown: Shutdown) {
+    let slots = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    let next = async || (slots.clone().acquire_owned().await, listener.accept().await);
+    while let Some((slot, accepted)) = shutdown.stopping.run_until_cancelled(next()).await {
+        match accepted {
+            Ok((stream, peer)) => {
+                let talk = connection(stream, peer, tls.clone(), app.clone(), shutdown.clone());
+                shutdown.tasks.spawn(async move {
+                    talk.await;
+                    drop(slot);
+                });
+            }
+            Err(error) => {
+                tracing::warn!(%error, "cannot accept a connection");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+}
+
+async fn connection(
+    stream: TcpStream,
+    peer: SocketAddr,
+    tls: Option<Acceptor>,
+    app: Router,
+    shutdown: Shutdown,
+) {
+    let _ = stream.set_nodelay(true);
+    let Some(tls) = tls else { return converse(stream, app, shutdown).await };
+    match timeout(GREETING, tls.accept(stream)).await {
+        Ok(Ok(stream)) => converse(stream, app, shutdown).await,
+        Ok(Err(error)) => tls.failed(peer, &error),
+        Err(_) => tls.failed(peer, &io::ErrorKind::TimedOut.into()),
+    }
+}
+
+async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, app: Router, shutdown: Shutdown) {
+    let (app, greeted) = (TowerToHyperService::new(app), AtomicBool::new(false));
+    let draining = &shutdown.draining;
+    let service = service_fn(|request| {
+        greeted.store(true, Ordering::Relaxed);
+        let answer = app.call(request);
+        async move {
+            answer.await.map(|mut response| {
+                let stranger = [StatusCode::UNAUTHORIZED, StatusCode::NOT_FOUND];
+                if draining.is_cancelled() || stranger.contains(&response.status()) {
+                    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+                }
+                response
+            })
+        }
+    });
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(BUFFER);
+    let mut talk = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
+    let silent = async {
+        tokio::time::sleep(GREETING).await;
+        if greeted.load(Ordering::Relaxed) {
+            std::future::pending::<()>().await;
+        }
+    };
+    tokio::select! {
+        _ = &mut talk => {}
+        () = silent => {}
+        () = shutdown.stopping.cancelled() => {
+            talk.as_mut().graceful_shutdown();
+            let _ = talk.await;
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! The guard as a server: admission routes, their registration, and the audit log.
+
+pub mod audit;
+mod body;
+mod judge;
+pub mod metrics;
+pub mod options;
+pub mod registration;
+mod report;
+pub mod review;
+mod routes;
+pub mod rules;
+pub mod upkeep;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Method;
+use serde_json::{Value, json};
+use tokio::sync::{Semaphore, watch};
+
+use self::judge::Judge;
+use self::metrics::Metrics;
+use self::options::{Mode, Options};
+use self::registration::{MUTATING, Registration, Target, VALIDATING};
+use self::report::Reporter;
+use self::routes::{Admission, PROBE_ROUTE};
+use self::rules::{Hook, PROBE};
+use self::upkeep::{Standing, Upkeep};
+use crate::cluster::lookup::Lookup;
+use crate::cluster::rest::{ApiError, Rest};
+use crate::runtime::Services;
+use crate::runtime::server::{self, ListenError};
+use crate::runtime::tls::{Acceptor, Serving, Source, TlsError};
+use crate::sidecar::inject::Injector;
+use crate::sidecar::{self, wanted::Wanted};
+
+/// The API server abandons a write after 34 s, and clocks differ.
+const SAFE_CLAIM_SECONDS: i64 = 40;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Listen(#[from] ListenError),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    #[error(transparent)]
+    Audit(#[from] audit::OpenError),
+    #[error("cannot learn the guard's own user name: {0}")]
+    Identity(ApiError),
+}
+
+/// Starts the guard's tasks. It takes reviews once it is registered.
+pub async fn start(
+    options: &Options,
+    lookup: Arc<Lookup>,
+    services: &mut Services,
+) -> Result<(), StartError> {
+    if options.claim_ttl.as_secs() < SAFE_CLAIM_SECONDS {
+        tracing::warn!(
+            "a --claim-ttl under {SAFE_CLAIM_SECONDS}s may lapse before its request ends"
+        );
+    }
+    let metrics = Arc::new(Metrics::register(&mut services.registry));
+    metrics.enforcing.set((options.mode == Mode::Enforce).into());
+    let (audit, flushed) =
+        audit::Writer::start(options.audit_log.as_deref(), metrics.audit_lost.clone())?;
+    let serving = Arc::new(Serving::default());
+    let acceptor = |client_ca, names| {
+        Acceptor::new(serving.clone(), client_ca, names, metrics.rejected("tls"))
+    };
+    let tls = acceptor(options.client_ca.as_deref(), &options.client_name)?;
+    let listener = server::listen(options.listen()).await?;
+
+    let injector = Injector::new(options, &services.namespace);
+    let upkeep = upkeep(options, &lookup, services, injector.is_some(), &serving, &metrics).await?;
+    let standing = upkeep.standing.subscribe();
+    require(options, &standing, &lookup, services);
+    let holds = sidecar::Setup {
+        lookup: lookup.clone(),
+        standing: standing.clone(),
+        metrics: metrics.clone(),
+    };
+    sidecar::start(options, holds, acceptor(None, &[])?, services).await?;
+
+    let app = routes::routes(Admission {
+        options: options.clone(),
+        standing: standing.clone(),
+        judge: Judge::new(lookup.clone(), metrics.conflicts.clone()),
+        reporter: Reporter {
+            audit,
+            events: services.events.clone(),
+            metrics: metrics.clone(),
+            wanted: Wanted::start(lookup.clone()),
+        },
+        injector,
+        metrics: metrics.clone(),
+        memory: Semaphore::new(body::SHARED_LIMIT),
+    });
+    tokio::spawn(metrics.survey(lookup));
+    tokio::spawn(upkeep.run(services.client.clone()));
+    let (shutdown, mut standing) = (services.shutdown.clone(), standing);
+    services.shutdown.tasks.spawn(async move {
+        // Until then, callers wait in the listen queue and are not turned away.
+        let certified = standing.wait_for(|_| serving.0.load().is_some());
+        shutdown.stopping.run_until_cancelled(certified).await;
+        server::serve(listener, Some(tls), app, shutdown).await;
+        let _ = flushed.await;
+    });
+    Ok(())
+}
+
+async fn upkeep(
+    options: &Options,
+    lookup: &Lookup,
+    services: &Services,
+    injecting: bool,
+    serving: &Arc<Serving>,
+    metrics: &Arc<Metrics>,
+) -> Result<Upkeep, StartError> {
+    // Its own calls must not queue behind a burst of reviews.
+    let rest = Rest::new(services.client.clone());
+    let (namespace, name) = (services.namespace.clone(), &options.name);
+    let hosts = vec![options.host(&namespace)];
+    let source = match &options.tls_dir {
+        Some(folder) => {
+            let files = Source::Files(folder.clone());
+            files.load(&hosts).await?;
+            files
+        }
+        None => Source::Secret {
+            rest: rest.clone(),
+            namespace: namespace.clone(),
+            name: format!("{name}-tls"),
+            lifetime: options.tls_lifetime,
+        },
+    };
+
+    let mut hooks = rules::validating(options, &lookup.policy, &namespace, &whoami(&rest).await?);
+    let specs: Vec<Value> = hooks.iter().map(|hook| hook.spec.clone()).collect();
+    let settings = registration::fingerprint(&specs);
+    let events = rules::rule("", &["v1"], "CREATE", &["events"]);
+    hooks.push(
+        Hook::new("probe", &format!("{PROBE_ROUTE}{settings}"), events, false).labelled(PROBE),
+    );
+    let target = match &options.url {
+        Some(url) => Target::Url(url.clone()),
+        None => Target::Service {
+            namespace: namespace.clone(),
+            name: options.service.clone().unwrap_or_default(),
+        },
+    };
+    let registration = |resource, hooks| Registration {
+        resource,
+        name: name.clone(),
+        target: target.clone(),
+        hooks,
+    };
+    let mut registrations = vec![registration(VALIDATING, hooks)];
+    if injecting {
+        registrations.push(registration(MUTATING, vec![sidecar::inject::hook(options.mode)]));
+    }
+    Ok(Upkeep {
+        rest,
+        namespace,
+        hosts,
+        source,
+        serving: serving.clone(),
+        registrations,
+        trust_map: options.hold_addr.map(|_| sidecar::trust_map(name)),
+        settings,
+        standing: watch::Sender::default(),
+        metrics: metrics.clone(),
+    })
+}
+
+fn require(
+    options: &Options,
+    standing: &watch::Receiver<Standing>,
+    lookup: &Lookup,
+    services: &mut Services,
+) {
+    let (readiness, standing) = (&mut services.readiness, standing.clone());
+    if options.url.is_some() {
+        readiness.require("the API server to call the guard", move || standing.borrow().called);
+    } else {
+        // A Service sends nothing to a replica that is not ready, so no call can be waited for.
+        let trusted = move || standing.borrow().trusted;
+        readiness.require("the certificate and the webhook configuration", trusted);
+    }
+    for (resource, health) in lookup.cache.health() {
+        let health = health.clone();
+        readiness.require(&format!("the list of {resource}"), move || health.listed());
+    }
+}
+
+/// Tries for a while, since the guard may start together with its API server.
+async fn whoami(rest: &Rest) -> Result<String, StartError> {
+    let path = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
+    let mut tries = 0;
+    loop {
+        match rest.write::<Value>(Method::POST, path, &json!({})).await {
+            Ok(review) => {
+                let name = &review["status"]["userInfo"]["username"];
+                return Ok(name.as_str().unwrap_or_default().to_owned());
+            }
+            Err(error) if tries == 10 || error.is(401) => return Err(StartError::Identity(error)),
+            Err(error) => tracing::warn!(%error, "waiting for the API server"),
+        }
+        tries += 1;
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}

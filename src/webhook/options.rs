@@ -1,0 +1,200 @@
+//! The guard's flags.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use jiff::SignedDuration;
+
+use crate::guard::claim::LONGEST_TTL;
+use crate::guard::facts::Policy;
+use crate::guard::hold::{ExtraKey, HoldKeys};
+use crate::model::duration::parse_positive;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Mode {
+    /// Refuse whatever would break a hold
+    Enforce,
+    /// Admit everything, write no claim, and record what would be refused
+    Audit,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum FailurePolicy {
+    /// Refuse them: no held pod is evicted
+    Fail,
+    /// Admit them: no drain is held up
+    Ignore,
+}
+
+/// What counts as a hold. `holdfast status` takes these too.
+#[derive(Debug, Clone, clap::Args)]
+#[command(next_help_heading = "Holds")]
+pub struct HoldOptions {
+    /// A further annotation that holds a pod (repeatable)
+    #[arg(long, value_name = "KEY=VALUE")]
+    hold_annotation: Vec<ExtraKey>,
+    /// Lift a hold that has lasted this long
+    #[arg(long, value_name = "DURATION", value_parser = span)]
+    max_hold: Option<SignedDuration>,
+    /// Lift the holds on a node that has not been ready for this long
+    #[arg(long, value_name = "DURATION", value_parser = span, default_value = "5m")]
+    unready_after: SignedDuration,
+    /// Guard only this namespace (repeatable)
+    #[arg(long, value_name = "NAMESPACE", value_parser = label)]
+    guard_namespace: Vec<String>,
+    /// Do not guard this namespace (repeatable)
+    #[arg(long, value_name = "NAMESPACE", value_parser = label)]
+    exempt_namespace: Vec<String>,
+}
+
+impl HoldOptions {
+    pub fn policy(&self) -> Policy {
+        Policy {
+            keys: HoldKeys::new(self.hold_annotation.iter().cloned()),
+            max_hold: self.max_hold,
+            unready_after: self.unready_after,
+            namespaces: self.guard_namespace.clone(),
+            exempt_namespaces: self.exempt_namespace.clone(),
+            ..Policy::default()
+        }
+    }
+}
+
+#[derive(Debug, Clone, clap::Args)]
+#[group(id = "guard")]
+#[command(next_help_heading = "Guard")]
+pub struct Options {
+    /// Register this address with the API server, and listen there
+    #[arg(long, value_name = "https://HOST:PORT", required_unless_present = "service")]
+    pub url: Option<Url>,
+    /// Register port 443 of this Service, in --namespace, with the API server
+    #[arg(long, value_name = "NAME", value_parser = label, conflicts_with = "url")]
+    pub service: Option<String>,
+    /// Where to take reviews [default: the address of --url, or 0.0.0.0:10250]
+    #[arg(long, value_name = "IP:PORT")]
+    listen: Option<SocketAddr>,
+    /// The name of the guard's Deployment and webhook configurations; its Secret is NAME-tls
+    #[arg(long, value_parser = label, default_value = "holdfast")]
+    pub name: String,
+    /// Whether to refuse, or only to record
+    #[arg(long, value_enum, default_value_t = Mode::Enforce)]
+    pub mode: Mode,
+    /// Append audit records to this file [default: standard output]
+    #[arg(long, value_name = "FILE")]
+    pub audit_log: Option<PathBuf>,
+    /// How long a claim lasts; it must outlast the request that it covers
+    #[arg(long, value_name = "DURATION", value_parser = claim_ttl, default_value = "60s")]
+    pub claim_ttl: SignedDuration,
+    /// For tests that must show the races lost: check, but write no claim
+    #[arg(long, hide = true)]
+    unsafe_no_claims: bool,
+    /// A user who may end holds, even while the guard is down (repeatable)
+    #[arg(long, value_name = "USER")]
+    pub exempt_user: Vec<String>,
+    /// What becomes of evictions while the guard is down or cannot tell
+    #[arg(long, value_enum, default_value_t = FailurePolicy::Fail)]
+    pub eviction_failure_policy: FailurePolicy,
+
+    #[command(flatten)]
+    holds: HoldOptions,
+
+    /// Serve tls.crt, tls.key and ca.crt from this folder [default: make and renew a pair]
+    #[arg(long, value_name = "FOLDER", help_heading = "TLS")]
+    pub tls_dir: Option<PathBuf>,
+    /// How long a certificate of the guard's own lasts; it is renewed after two thirds
+    #[arg(long, value_name = "DURATION", value_parser = parse_positive, help_heading = "TLS")]
+    #[arg(default_value = "8760h", conflicts_with = "tls_dir")]
+    pub tls_lifetime: Duration,
+    /// Take reviews only from clients with a certificate from this authority
+    #[arg(long, value_name = "FILE", help_heading = "TLS")]
+    pub client_ca: Option<PathBuf>,
+    /// A common name that such a certificate may have (repeatable) [default: any]
+    #[arg(long, value_name = "NAME", requires = "client_ca", help_heading = "TLS")]
+    pub client_name: Vec<String>,
+
+    /// Serve the hold API here. With --service, the Service's port 8443 must lead to it
+    #[arg(long, value_name = "IP:PORT", help_heading = "Sidecar")]
+    pub hold_addr: Option<SocketAddr>,
+    /// Inject this image into pods labelled holdfast.dev/sidecar=true
+    #[arg(long, value_name = "IMAGE", requires = "hold_addr", help_heading = "Sidecar")]
+    pub sidecar_image: Option<String>,
+    /// Evict held pods from a node that is about to be lost, in time for their grace period
+    #[arg(long, help_heading = "Sidecar")]
+    pub last_call: bool,
+}
+
+impl Options {
+    pub fn policy(&self) -> Policy {
+        let claiming = self.mode == Mode::Enforce && !self.unsafe_no_claims;
+        Policy { claim_ttl: claiming.then_some(self.claim_ttl), ..self.holds.policy() }
+    }
+
+    pub fn listen(&self) -> SocketAddr {
+        let anywhere = IpAddr::from(Ipv4Addr::UNSPECIFIED);
+        self.listen.unwrap_or_else(|| match &self.url {
+            Some(url) if url.host == "localhost" => (Ipv4Addr::LOCALHOST, url.port).into(),
+            Some(url) => (url.host.parse().unwrap_or(anywhere), url.port).into(),
+            None => (anywhere, 10250).into(),
+        })
+    }
+
+    /// The name that clients check the certificate against.
+    pub fn host(&self, namespace: &str) -> String {
+        match (&self.url, &self.service) {
+            (Some(url), _) => url.host.clone(),
+            (_, service) => format!("{}.{namespace}.svc", service.as_ref().unwrap_or(&self.name)),
+        }
+    }
+}
+
+/// `https://HOST:PORT`, with no path.
+#[derive(Debug, Clone)]
+pub struct Url {
+    /// An IPv6 address stands here without its brackets.
+    pub host: String,
+    pub port: u16,
+}
+
+impl FromStr for Url {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let uri: http::Uri = text.parse().map_err(|error| format!("{error}"))?;
+        let bare = uri.path() == "/" && uri.query().is_none() && !text.contains('@');
+        match (uri.scheme_str(), uri.host(), uri.port_u16().unwrap_or(443)) {
+            (Some("https"), Some(host), port @ 1..) if bare => {
+                Ok(Self { host: host.trim_matches(['[', ']']).to_owned(), port })
+            }
+            _ => Err("write it as https://HOST:PORT, with no path".to_owned()),
+        }
+    }
+}
+
+impl std::fmt::Display for Url {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let (open, close) = if self.host.contains(':') { ("[", "]") } else { ("", "") };
+        write!(f, "https://{open}{}{close}:{}", self.host, self.port)
+    }
+}
+
+fn span(text: &str) -> Result<SignedDuration, String> {
+    parse_positive(text)?.try_into().map_err(|error| format!("{error}"))
+}
+
+fn claim_ttl(text: &str) -> Result<SignedDuration, String> {
+    Some(span(text)?)
+        .filter(|ttl| *ttl <= LONGEST_TTL)
+        .ok_or(format!("the most is {LONGEST_TTL:#}"))
+}
+
+/// A DNS label, as the names of namespaces and Services are.
+pub fn label(text: &str) -> Result<String, String> {
+    let legal = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    if (1..=63).contains(&text.len()) && text.chars().all(legal) && text.trim_matches('-') == text {
+        Ok(text.to_owned())
+    } else {
+        Err("use up to 63 lower-case letters, digits and inner hyphens".to_owned())
+    }
+}

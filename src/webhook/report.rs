@@ -1,0 +1,116 @@
+//! Tells of a verdict: in the metrics, the audit log and an Event. Nothing here waits.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::audit::{self, Record, Writer};
+use super::metrics::Metrics;
+use super::review::{Question, Review};
+use super::rules::Rule;
+use crate::cluster::events::{Event, Recorder, Subject};
+use crate::guard::Request;
+use crate::guard::facts::PodName;
+use crate::guard::verdict::{Cause, Lifted, Refusal};
+use crate::sidecar::wanted::Wanted;
+
+pub struct Reporter {
+    pub audit: Writer,
+    pub events: Recorder,
+    pub metrics: Arc<Metrics>,
+    pub wanted: Wanted,
+}
+
+impl Reporter {
+    pub fn admitted(&self, rule: Rule, review: &Review, question: &Question, lifted: &[Lifted]) {
+        match lifted.first() {
+            Some(first) => self.metrics.reviewed(rule, audit::LIFTED, first.why.code()),
+            None => self.metrics.reviewed(rule, "admitted", "none"),
+        }
+        for lift @ Lifted { holder, node, why } in lifted {
+            let message = lift.to_string();
+            if !question.dry_run {
+                let subject = Subject::pod(&holder.pod, &holder.uid);
+                let message = message.clone();
+                self.events.publish(Event {
+                    subject,
+                    warning: true,
+                    reason: "HoldLifted",
+                    message,
+                });
+            }
+            let about = (Some((&holder.pod, &*holder.uid)), node.as_deref());
+            self.record(rule, review, question, about, (audit::LIFTED, why.code()), message);
+        }
+    }
+
+    pub fn refused(
+        &self,
+        rule: Rule,
+        review: &Review,
+        question: &Question,
+        refusal: &Refusal,
+        message: &str,
+        enforced: bool,
+    ) {
+        let verdict = if enforced { audit::REFUSED } else { audit::WOULD_REFUSE };
+        self.metrics.reviewed(rule, verdict, refusal.cause.code());
+        let pod = refusal.pod.as_ref().map(|(pod, uid)| (pod, &**uid));
+        let about = (pod, refusal.node.as_deref());
+        self.record(rule, review, question, about, (verdict, refusal.cause.code()), message.into());
+        if question.dry_run {
+            return;
+        }
+
+        let subject = match (&question.request, pod) {
+            (Request::Taint { new, .. } | Request::TaintNoExecute { new, .. }, _)
+            | (Request::ChangeArrivals { new, .. }, _) => Subject::node(&new.name, &new.uid),
+            (_, Some((pod, uid))) => Subject::pod(pod, uid),
+            (_, None) => Subject::node(refusal.node.as_deref().unwrap_or_default(), ""),
+        };
+        let reason = match rule {
+            _ if !enforced => "WouldRefuse",
+            Rule::Eviction => "EvictionRefused",
+            Rule::Hold => "HoldRefused",
+            Rule::PodClaim | Rule::Arrivals => "UpdateRefused",
+            Rule::Binding | Rule::Creation => "BindingRefused",
+            Rule::Taint | Rule::NoExecute => "TaintRefused",
+            Rule::NodeClaimDeletion => "NodeClaimDeletionRefused",
+        };
+        // A hold doing its job is no cause for alarm.
+        let warning = !matches!(refusal.cause, Cause::Held { .. } | Cause::Arriving(_));
+        self.events.publish(Event { subject, warning, reason, message: message.to_owned() });
+        if let (Rule::Eviction, Cause::Held { holder, .. }, true) = (rule, &refusal.cause, enforced)
+            && holder.leased
+        {
+            self.wanted.note(&holder.pod);
+        }
+    }
+
+    fn record(
+        &self,
+        rule: Rule,
+        review: &Review,
+        question: &Question,
+        (pod, node): (Option<(&PodName, &str)>, Option<&str>),
+        (verdict, reason): (&'static str, &'static str),
+        message: String,
+    ) {
+        // These come from outside, and the queue's memory must have a bound.
+        let short = |text: &str| text[..text.floor_char_boundary(512)].to_owned();
+        self.audit.write(Record {
+            version: audit::VERSION,
+            time: Timestamp::now(),
+            request_uid: short(&review.uid),
+            caller: short(&review.user_info.username),
+            action: rule.name().into(),
+            pod: pod.map(|(pod, _)| pod.to_string()),
+            uid: pod.map(|(_, uid)| uid.to_owned()).filter(|uid| !uid.is_empty()),
+            node: node.map(short),
+            verdict: verdict.into(),
+            reason: reason.into(),
+            message,
+            dry_run: question.dry_run,
+        });
+    }
+}
