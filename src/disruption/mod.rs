@@ -3,11 +3,13 @@
 mod blocker;
 pub mod budget;
 mod consolidation;
+pub mod drain;
 pub mod drift;
 mod ledger;
 mod merge;
 mod pass;
 mod protection;
+pub mod removal;
 mod rotation;
 mod worth;
 

@@ -1,1 +1,7 @@
-//! Launch, registration and liveness of nodes.
+//! A node's way from its claim to its first pod, and what is learnt when that goes wrong.
+
+pub mod backoff;
+pub mod estimates;
+pub mod liveness;
+pub mod nominations;
+pub mod offerings;
