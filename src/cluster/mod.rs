@@ -8,4 +8,5 @@ pub mod events;
 pub mod lookup;
 pub mod objects;
 pub mod rest;
+pub mod table;
 pub mod watch;

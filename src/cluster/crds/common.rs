@@ -7,6 +7,8 @@ use jiff::Timestamp;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::model::resources::{self, Resources};
+
 pub(super) const DURATION: &str = r"^([0-9]+(s|m|h))+$";
 pub(super) const DURATION_OR_NEVER: &str = r"^(([0-9]+(s|m|h))+|Never)$";
 const QUALIFIED_NAME: &str = r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]$";
@@ -18,6 +20,19 @@ const QUANTITY: &str =
 pub struct Amount(pub String);
 
 pub type Amounts = BTreeMap<String, Amount>;
+
+pub fn amounts(resources: &Resources) -> Amounts {
+    resources.to_quantities().into_iter().map(|(name, text)| (name, Amount(text))).collect()
+}
+
+/// For amounts that a schema has checked. One that is negative or out of range counts as zero.
+pub fn resources(amounts: &Amounts) -> Resources {
+    let mut all = Resources::default();
+    for (name, amount) in amounts {
+        all.set(name, resources::parse(name, &amount.0).unwrap_or(0));
+    }
+    all
+}
 
 impl<'de> Deserialize<'de> for Amount {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

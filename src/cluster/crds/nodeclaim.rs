@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::common::{DURATION, DURATION_OR_NEVER};
 use super::nodepool::default_expire_after;
-use super::{Amounts, Conditions, NodeClassRef, RequirementSpec, TaintSpec};
+use super::{Amounts, Condition, Conditions, NodeClassRef, RequirementSpec, TaintSpec};
 
 #[derive(CustomResource, Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -19,28 +19,12 @@ use super::{Amounts, Conditions, NodeClassRef, RequirementSpec, TaintSpec};
     category = "karpenter",
     doc = "The request for one node, and the record of its life.",
     status = "NodeClaimStatus",
-    printcolumn(
-        name = "Type",
-        type_ = "string",
-        json_path = r".metadata.labels.node\.kubernetes\.io/instance-type"
-    ),
-    printcolumn(
-        name = "Capacity",
-        type_ = "string",
-        json_path = r".metadata.labels.karpenter\.sh/capacity-type"
-    ),
-    printcolumn(
-        name = "Zone",
-        type_ = "string",
-        json_path = r".metadata.labels.topology\.kubernetes\.io/zone"
-    ),
-    printcolumn(name = "Node", type_ = "string", json_path = ".status.nodeName"),
-    printcolumn(
-        name = "Ready",
-        type_ = "string",
-        json_path = r#".status.conditions[?(@.type=="Ready")].status"#
-    ),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn = r#"{"name":"Type","type":"string","jsonPath":".metadata.labels.node\\.kubernetes\\.io/instance-type"}"#,
+    printcolumn = r#"{"name":"Capacity","type":"string","jsonPath":".metadata.labels.karpenter\\.sh/capacity-type"}"#,
+    printcolumn = r#"{"name":"Zone","type":"string","jsonPath":".metadata.labels.topology\\.kubernetes\\.io/zone"}"#,
+    printcolumn = r#"{"name":"Node","type":"string","jsonPath":".status.nodeName"}"#,
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#,
     printcolumn = r#"{"name":"ImageID","type":"string","jsonPath":".status.imageID","priority":1}"#,
     printcolumn = r#"{"name":"ID","type":"string","jsonPath":".status.providerID","priority":1}"#,
     printcolumn = r#"{"name":"NodePool","type":"string","jsonPath":".metadata.labels.karpenter\\.sh/nodepool","priority":1}"#,
@@ -65,6 +49,25 @@ pub struct NodeClaimSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(regex(pattern = DURATION))]
     pub termination_grace_period: Option<String>,
+}
+
+impl NodeClaim {
+    pub fn provider_id(&self) -> Option<&str> {
+        self.status.as_ref()?.provider_id.as_deref().filter(|id| !id.is_empty())
+    }
+
+    pub fn node_name(&self) -> Option<&str> {
+        self.status.as_ref()?.node_name.as_deref().filter(|name| !name.is_empty())
+    }
+
+    /// The condition, if it is true.
+    pub fn holding(&self, kind: &str) -> Option<&Condition> {
+        self.status.as_ref()?.conditions.holding(kind)
+    }
+
+    pub fn conditions_mut(&mut self) -> &mut Conditions {
+        &mut self.status.get_or_insert_default().conditions
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -22,9 +22,9 @@ use super::common::{DURATION, DURATION_OR_NEVER};
     category = "holdfast",
     doc = "Further settings for the NodePool of the same name.",
     status = "NodePoolPolicyStatus",
-    printcolumn(name = "Sizing", type_ = "string", json_path = ".spec.sizing.profile"),
-    printcolumn(name = "Drift", type_ = "string", json_path = ".spec.drift.action"),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+    printcolumn = r#"{"name":"Sizing","type":"string","jsonPath":".spec.sizing.profile"}"#,
+    printcolumn = r#"{"name":"Drift","type":"string","jsonPath":".spec.drift.action"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(default)]
 pub struct NodePoolPolicySpec {

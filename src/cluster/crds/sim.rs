@@ -17,9 +17,9 @@ use super::{Amounts, TaintSpec};
     plural = "simnodeclasses",
     category = "holdfast",
     doc = "How simulated nodes start, and how they fail.",
-    printcolumn(name = "Image", type_ = "string", json_path = ".spec.image"),
-    printcolumn(name = "Fault", type_ = "string", json_path = ".spec.fault"),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+    printcolumn = r#"{"name":"Image","type":"string","jsonPath":".spec.image"}"#,
+    printcolumn = r#"{"name":"Fault","type":"string","jsonPath":".spec.fault"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(rename_all = "camelCase", default)]
 pub struct SimNodeClassSpec {
@@ -62,6 +62,7 @@ pub struct OfferingPattern {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zone: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = "^(on-demand|spot)$"))]
     pub capacity_type: Option<String>,
 }
 
@@ -72,12 +73,12 @@ pub struct OfferingPattern {
     kind = "SimInstance",
     category = "holdfast",
     doc = "One simulated machine. It stands for the cloud's own record, so nothing owns it.",
-    printcolumn(name = "Type", type_ = "string", json_path = ".spec.instanceType"),
-    printcolumn(name = "Capacity", type_ = "string", json_path = ".spec.capacityType"),
-    printcolumn(name = "Zone", type_ = "string", json_path = ".spec.zone"),
-    printcolumn(name = "Price", type_ = "number", json_path = ".spec.price"),
-    printcolumn(name = "NodeClaim", type_ = "string", json_path = ".spec.nodeClaim"),
-    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+    printcolumn = r#"{"name":"Type","type":"string","jsonPath":".spec.instanceType"}"#,
+    printcolumn = r#"{"name":"Capacity","type":"string","jsonPath":".spec.capacityType"}"#,
+    printcolumn = r#"{"name":"Zone","type":"string","jsonPath":".spec.zone"}"#,
+    printcolumn = r#"{"name":"Price","type":"number","jsonPath":".spec.price"}"#,
+    printcolumn = r#"{"name":"NodeClaim","type":"string","jsonPath":".spec.nodeClaim"}"#,
+    printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#
 )]
 #[serde(rename_all = "camelCase", default)]
 pub struct SimInstanceSpec {

@@ -286,6 +286,7 @@ spec:
                   properties:
                     capacityType:
                       nullable: true
+                      pattern: ^(on-demand|spot)$
                       type: string
                     instanceType:
                       nullable: true
