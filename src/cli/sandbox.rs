@@ -8,6 +8,7 @@ use anyhow::Context;
 use http::{Method, StatusCode};
 
 use super::output;
+use crate::cluster::crds;
 use crate::cluster::rest::Rest;
 use crate::runtime::logging::{self, LogFormat};
 use crate::runtime::shutdown::Signals;
@@ -23,9 +24,12 @@ pub struct Args {
     /// An empty folder for the kubeconfig and the logs, kept afterwards [default: a temporary one]
     #[arg(long, value_name = "FOLDER")]
     dir: Option<PathBuf>,
-    /// How many simulated nodes to start with, named sim-1, sim-2 and so on
+    /// How many simulated nodes to start with outside any pool, named sim-1, sim-2 and so on
     #[arg(long, default_value_t = 3)]
     nodes: u16,
+    /// The instance types that NodePools may launch, as CSV [default: a small built-in catalog]
+    #[arg(long, value_name = "FILE")]
+    catalog: Option<PathBuf>,
     /// Further flags for `holdfast serve`
     #[arg(last = true)]
     serve: Vec<String>,
@@ -58,8 +62,17 @@ async fn live(
     let parts = Parts { scheduler: true, controller_manager: true };
     let mut plane = ControlPlane::start(folder, parts).await?;
     let client = plane.credentials.client(plane.port, &plane.credentials.admin_token).await?;
-    tokio::spawn(kubelet::run(client.clone()));
     let rest = Rest::new(client);
+    for definition in crds::definitions() {
+        let definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+        rest.send(Method::POST, definitions, Some(&serde_json::json!(definition))).await?;
+        let (group, plural) = (&definition.spec.group, &definition.spec.names.plural);
+        let served = format!("/apis/{group}/{}/{plural}", definition.spec.versions[0].name);
+        while rest.send(Method::GET, &served, None).await.is_err() {
+            plane.check()?;
+            tokio::time::sleep(POLL / 4).await;
+        }
+    }
     for number in 1..=args.nodes {
         let node = kubelet::ready_node(&format!("sim-{number}"), "8", "32Gi");
         rest.send(Method::POST, "/api/v1/nodes", Some(&node)).await?;
@@ -69,6 +82,10 @@ async fn live(
     let mut serve = Process::command(std::env::current_exe()?);
     serve.args(["serve", "--admin-addr", &admin]).env("KUBECONFIG", plane.kubeconfig());
     serve.arg(format!("--url=https://127.0.0.1:{}", free_port()?));
+    serve.arg("--provider=sim");
+    if let Some(catalog) = &args.catalog {
+        serve.arg("--catalog").arg(catalog);
+    }
     serve.arg("--audit-log").arg(folder.join("audit.jsonl")).args(&args.serve);
     let serve = Process::spawn(&mut serve, folder.join("holdfast.log"))?;
     plane.processes.push(("holdfast serve".to_owned(), serve));

@@ -10,6 +10,7 @@ use crate::cluster::client;
 use crate::cluster::events::Recorder;
 use crate::cluster::lookup::Lookup;
 use crate::cluster::rest::Rest;
+use crate::controller::{self, Replica, Settings};
 use crate::model::duration;
 use crate::runtime::logging::{self, LogFormat};
 use crate::runtime::shutdown::{Shutdown, Signals};
@@ -35,6 +36,8 @@ pub struct Args {
     log_format: LogFormat,
     #[command(flatten)]
     guard: options::Options,
+    #[command(flatten)]
+    controller: controller::options::Options,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -48,6 +51,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 async fn serve(args: Args) -> anyhow::Result<ExitCode> {
+    let provider = args.controller.provider()?;
     let client = client::connect().await?;
     let mut services = Services {
         namespace: args.namespace.unwrap_or_else(|| client.default_namespace().to_owned()),
@@ -65,8 +69,20 @@ async fn serve(args: Args) -> anyhow::Result<ExitCode> {
     let policy = Arc::new(args.guard.policy());
     let mut watches = Watches::new(&client);
     let cache = Cache::new(&mut watches, policy.clone(), services.events.clone());
-    let lookup = Arc::new(Lookup { rest: Rest::new(client), cache, policy });
+    let lookup = Arc::new(Lookup { rest: Rest::new(client), cache, policy: policy.clone() });
     webhook::start(&args.guard, lookup, &mut services).await?;
+    let controller = provider.map(|provider| {
+        let settings = Settings {
+            namespace: services.namespace.clone(),
+            lease_duration: args.controller.lease_duration,
+            headroom_image: args.controller.headroom_image,
+            provider,
+        };
+        let events = services.events.clone();
+        let replica =
+            Replica::new(settings, &policy, &mut watches.pods, &mut services.registry, events);
+        services.shutdown.tasks.spawn(replica.run(services.shutdown.draining.clone()))
+    });
     watches.spawn();
 
     let mut signals = Signals::catch()?;
@@ -77,7 +93,17 @@ async fn serve(args: Args) -> anyhow::Result<ExitCode> {
         let app = admin::routes(readiness, registry);
         tokio::spawn(server::serve(listener, None, app, shutdown.clone()));
     }
-    signals.next().await;
+    // A replica whose controller has died must not go on looking healthy.
+    let controlling = async {
+        match controller {
+            Some(task) => anyhow::Ok(task.await??),
+            None => std::future::pending().await,
+        }
+    };
+    tokio::select! {
+        () = signals.next() => {}
+        outcome = controlling => outcome?,
+    }
     tracing::info!("shutting down");
     tokio::select! {
         () = shutdown.finish(args.shutdown_delay) => {}

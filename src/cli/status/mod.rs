@@ -1,6 +1,8 @@
 //! `holdfast status`.
 
-use std::collections::HashMap;
+mod cost;
+
+use std::collections::{HashMap, HashSet};
 use std::process::ExitCode;
 
 use anyhow::Context as _;
@@ -30,8 +32,11 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Status {
     holds: Vec<Hold>,
+    /// Empty when only some pods were asked about.
+    node_pools: Vec<cost::PoolCost>,
 }
 
 #[derive(Serialize)]
@@ -48,7 +53,20 @@ struct Hold {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let status = Status { holds: super::block_on(holds(&args))? };
+    let status = super::block_on(async {
+        let rest = Rest::new(client::connect().await?);
+        let holds = holds(&rest, &args).await?;
+        let in_force = holds.iter().filter(|hold| hold.lifted.is_none());
+        let held: HashSet<&str> = in_force.filter_map(|hold| hold.node.as_deref()).collect();
+        let node_pools = match (&args.namespace, &args.node) {
+            (None, None) => cost::pools(&rest, |node| held.contains(node)).await?,
+            _ => Vec::new(),
+        };
+        Ok(Status { holds, node_pools })
+    })?;
+    if args.output == Format::Table && !status.node_pools.is_empty() {
+        output::print(format_args!("{}\n", cost::table(&status.node_pools)))?;
+    }
     match args.output {
         Format::Json => output::print_json(&status)?,
         Format::Table if status.holds.is_empty() => output::print("No pod holds a node.")?,
@@ -57,8 +75,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn holds(args: &Args) -> anyhow::Result<Vec<Hold>> {
-    let (rest, policy) = (Rest::new(client::connect().await?), args.holds.policy());
+async fn holds(rest: &Rest, args: &Args) -> anyhow::Result<Vec<Hold>> {
+    let policy = args.holds.policy();
     let path =
         args.namespace.as_ref().map_or("/api/v1/pods".into(), |it| collection_path(it, "pods"));
     let nodes: Vec<Node> = rest.list("/api/v1/nodes").await.context("cannot list nodes")?;

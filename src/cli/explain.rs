@@ -1,8 +1,0 @@
-//! `holdfast explain`.
-
-#[derive(Debug, clap::Args)]
-pub struct Args {}
-
-pub fn run(_args: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("this build has no `explain` command")
-}

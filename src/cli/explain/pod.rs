@@ -1,0 +1,84 @@
+//! Why a pod is pending, or what it holds.
+
+use std::fmt;
+
+use anyhow::Context as _;
+use http::Method;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use serde::Serialize;
+
+use super::{fields, in_time, latest_event};
+use crate::cluster::convert::pod::{needs_node, node_name};
+use crate::cluster::objects;
+use crate::cluster::rest::{Rest, object_path};
+use crate::guard::Context;
+use crate::guard::facts::Policy;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pod: String,
+    phase: String,
+    node: Option<String>,
+    held: bool,
+    held_until: Option<Timestamp>,
+    /// What kube-scheduler says of a pod that is not bound.
+    scheduler: Option<String>,
+    /// What the controller does about it.
+    reason: Option<String>,
+}
+
+pub async fn explain(rest: &Rest, namespace: &str, name: &str) -> anyhow::Result<Report> {
+    let id = format!("{namespace}/{name}");
+    let answer = rest.send(Method::GET, &object_path(namespace, "pods", name), None).await;
+    let json = answer.with_context(|| format!("cannot read the pod {id}"))?;
+    let (pod, policy) = (serde_json::from_str::<Pod>(&json)?, Policy::default());
+    let facts = serde_json::from_str::<objects::Pod>(&json)?.facts(&policy);
+    let holder = facts.holder(Context { policy: &policy, now: Timestamp::now(), exempt: false });
+    let status = pod.status.clone().unwrap_or_default();
+    let scheduled = status.conditions.iter().flatten().find(|it| it.type_ == "PodScheduled");
+    let node = node_name(&pod).map(str::to_owned);
+    let reason = if needs_node(&pod) {
+        let uid = pod.uid().unwrap_or_default();
+        let event = latest_event(rest, namespace, &uid, &["Nominated", "FailedScheduling"]).await?;
+        let silence = "The controller has reported nothing yet. It needs `holdfast serve \
+                       --provider` and a NodePool of that provider's node class";
+        Some(event.and_then(|event| event.message).unwrap_or_else(|| silence.to_owned()))
+    } else if node.is_none() {
+        Some("No node is launched for a pod until kube-scheduler has found none for it".to_owned())
+    } else {
+        None
+    };
+    Ok(Report {
+        pod: id,
+        phase: status.phase.clone().unwrap_or_default(),
+        scheduler: scheduled.and_then(|it| it.message.clone()).filter(|_| node.is_none()),
+        held: holder.is_some(),
+        held_until: holder.and_then(|holder| holder.until),
+        node,
+        reason,
+    })
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let hold = match (self.held, self.held_until) {
+            (false, _) => "none".to_owned(),
+            (true, None) => "until it ends or lets go".to_owned(),
+            (true, Some(end)) => format!("until {}", in_time(end)),
+        };
+        fields(
+            out,
+            &[
+                ("Pod", Some(self.pod.clone())),
+                ("Phase", Some(self.phase.clone())),
+                ("Node", self.node.clone()),
+                ("Hold", Some(hold)),
+                ("Scheduler", self.scheduler.clone()),
+                ("Holdfast", self.reason.clone()),
+            ],
+        )
+    }
+}

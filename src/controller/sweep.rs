@@ -1,0 +1,89 @@
+//! Squares the cloud's instances with the claims: whatever only one side has is ended.
+
+use std::collections::{BTreeSet, HashSet};
+use std::rc::Rc;
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+
+use super::claims::{Doomed, is_abandoned};
+use super::tasks::Tasks;
+use super::{Controller, Error, marks};
+use crate::cloud::Instance;
+use crate::cluster::crds::NodeClaim;
+use crate::cluster::table;
+
+impl Controller {
+    pub(super) async fn run_sweep(self: &Rc<Self>) {
+        let mut tasks = Tasks::default();
+        loop {
+            self.current().await;
+            tasks.reap(|_| false);
+            if let Err(error) = self.sweep(&mut tasks).await {
+                tracing::warn!(%error, "cannot look for leaked instances");
+            }
+            tokio::time::sleep(self.provider.sweep_interval()).await;
+        }
+    }
+
+    async fn sweep(self: &Rc<Self>, tasks: &mut Tasks) -> Result<(), Error> {
+        let instances = self.cloud("List", self.provider.list()).await?;
+        let running: HashSet<&str> = instances.iter().map(|it| it.provider_id.as_str()).collect();
+        let machines = self.machines();
+        let claimed: HashSet<&str> =
+            machines.iter().filter_map(|it| it.claim.provider_id()).collect();
+
+        for machine in &machines {
+            let now = Timestamp::now();
+            if machine.claim.provider_id().is_some_and(|id| !running.contains(id))
+                && !is_abandoned(machine, now)
+                && self.cloud("Get", self.provider.find(&machine.claim)).await?.is_none()
+            {
+                if marks::deleted(&*machine.claim).is_none() {
+                    self.warn(machine, "InstanceTerminating", "Its instance no longer exists");
+                }
+                self.abandon(machine, now, "instance_gone").await?;
+            }
+        }
+
+        let mut strays = BTreeSet::new();
+        for instance in instances.iter().filter(|it| !claimed.contains(&*it.provider_id)) {
+            if !tasks.is_running(&instance.provider_id) && self.is_leaked(instance).await? {
+                tracing::warn!(instance = instance.provider_id, "ending a leaked instance");
+                strays.insert(instance.provider_id.clone());
+            }
+        }
+        // A Node whose claim was removed by force would keep its finalizer for ever.
+        let (group, kind) = self.provider.class_kind();
+        let class_label = format!("{group}/{}", kind.to_lowercase());
+        for node in self.store.nodes.all() {
+            if let Some(id) = marks::provider_id(&node)
+                && marks::deleted(&*node).is_some()
+                && node.labels().contains_key(&class_label)
+                && node.finalizers().iter().any(|it| it == marks::FINALIZER)
+                && !claimed.contains(id)
+                && !running.contains(id)
+            {
+                strays.insert(id.to_owned());
+            }
+        }
+        for id in strays {
+            let (this, doomed) = (self.clone(), Doomed::Stray(id.clone()));
+            tasks.start(&id, async move { this.terminate(&doomed).await });
+        }
+        Ok(())
+    }
+
+    async fn is_leaked(&self, instance: &Instance) -> Result<bool, Error> {
+        let age = Timestamp::now().duration_since(instance.launched);
+        if age.is_negative() || age.unsigned_abs() < self.provider.sweep_interval() {
+            return Ok(false);
+        }
+        // A list, unlike a get, tells a missing claim from a missing definition of all claims.
+        let name = crate::cluster::rest::escape(&format!("metadata.name={}", instance.claim));
+        let path = format!("{}?fieldSelector={name}", table::collection::<NodeClaim>());
+        let claims: Vec<NodeClaim> = self.rest.list(&path).await?;
+        // A claim that has no instance yet may be about to record this one.
+        Ok(claims.iter().all(|it| it.provider_id().is_some_and(|id| id != instance.provider_id)))
+    }
+}
