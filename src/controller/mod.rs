@@ -114,7 +114,7 @@ impl Replica {
             // Planning runs on the blocking threads, and on Linux a priority is a thread's own.
             builder.enable_all().on_thread_start(|| {
                 if cfg!(target_os = "linux") {
-                    let _ = rustix::process::nice(10);
+                    let _ = rustix::process::nice(5);
                 }
             });
             let _ = done.send(builder.build().map_err(Error::from).and_then(|runtime| {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use kube::ResourceExt;
 
-use super::{Controller, Error, REST_FACTOR, marks};
+use super::{Controller, Error, marks};
 
 /// Pods that arrive together are planned together: a batch closes after this much quiet,
 const BATCH_IDLE: Duration = Duration::from_secs(1);
@@ -43,10 +43,8 @@ impl Pace {
     /// Time alone changes decisions too, so a quiet cluster is looked at again, more rarely.
     fn is_due(&self) -> bool {
         let rest = match self.changes.has_changed() {
-            Ok(false) => (self.cost * 50).clamp(Duration::from_secs(1), Duration::from_secs(60)),
-            _ => {
-                (self.cost * REST_FACTOR).clamp(Duration::from_millis(500), Duration::from_secs(30))
-            }
+            Ok(false) => (self.cost * 20).clamp(Duration::from_secs(1), Duration::from_secs(20)),
+            _ => (self.cost * 3).clamp(Duration::from_millis(500), Duration::from_secs(10)),
         };
         self.ended.elapsed() >= rest
     }

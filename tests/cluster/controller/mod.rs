@@ -1,1 +1,16 @@
-//! Tests of the node controller.
+//! The controller, with the real kube-scheduler and controller manager and the simulated provider.
+//!
+//! A control plane is the costly part, so the scenarios of one file share one, at the same time,
+//! each in a pool of its own.
+
+mod consolidation;
+mod drift;
+mod failover;
+mod journal;
+mod liveness;
+mod measure;
+mod provisioning;
+mod site;
+mod soak;
+mod termination;
+mod workloads;
