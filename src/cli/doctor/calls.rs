@@ -1,0 +1,139 @@
+//! Checks that send dry runs through the API server to the guard.
+
+use http::Method;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::finding::{Finding, Outcome, REAPPLY};
+use super::installation::{Installation, Workload};
+use crate::cluster::lookup::pod_path;
+use crate::cluster::objects::Pod;
+use crate::cluster::rest::{ApiError, collection_path, object_path};
+use crate::guard::facts::{PodName, Policy};
+use crate::webhook::rules::PROBE;
+
+const CALL_FAILED: &str = "failed calling webhook";
+/// One page is enough to find a held pod in most clusters, and cheap in all.
+const PODS_TO_SEARCH: usize = 2000;
+const PODS_TO_TRY: usize = 5;
+
+async fn dry_run(it: &Installation, path: &str, body: &Value) -> Result<Value, ApiError> {
+    it.rest.write(Method::POST, &format!("{path}?dryRun=All"), body).await
+}
+
+async fn dry_eviction(it: &Installation, pod: &PodName) -> Result<Value, ApiError> {
+    let eviction =
+        json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name()}});
+    dry_run(it, &format!("{}/eviction", pod_path(pod)), &eviction).await
+}
+
+/// The message of an answer that has these words.
+fn saying<'a>(outcome: &'a Result<Value, ApiError>, words: &str) -> Option<&'a str> {
+    match outcome {
+        Err(ApiError::Status { message, .. }) if message.contains(words) => Some(message),
+        _ => None,
+    }
+}
+
+/// The guard refuses an Event with the probe's label, so one that passes never reached it.
+pub async fn reachable(it: &Installation) -> Outcome {
+    let event = json!({
+        "metadata": {"name": "holdfast-doctor", "labels": {PROBE: "true"}},
+        "involvedObject": {"namespace": it.namespace},
+    });
+    let probed = dry_run(it, &collection_path(&it.namespace, "events"), &event).await;
+    if saying(&probed, "\"probe.holdfast.dev\" denied").is_some() {
+        return Ok(Finding::ok("the API server calls the guard"));
+    }
+    probed?;
+    // The probe fails open and silently. A rule that fails closed also gives the cause.
+    let evicted = dry_eviction(it, &PodName::new(&it.namespace, "holdfast-doctor")).await;
+    let cause = saying(&evicted, CALL_FAILED);
+    let detail = "the API server cannot call the guard";
+    Ok(Finding::failed(
+        cause.map_or(detail.to_owned(), |cause| format!("{detail}: {cause}")),
+        remedy(cause.unwrap_or_default()).map_or_else(|| it.read_logs(), str::to_owned),
+    ))
+}
+
+fn remedy(cause: &str) -> Option<&'static str> {
+    let any = |words: &[&str]| words.iter().any(|word| cause.contains(word));
+    if any(&["no endpoints", "connection refused"]) {
+        Some("no replica is ready at that address; start one, or see why they are not ready")
+    } else if any(&["remote error: tls", "connection reset", "EOF"]) {
+        Some(
+            "the guard hangs up; see that tls.clientCA matches the API server's client certificate",
+        )
+    } else if any(&["x509"]) {
+        Some("the published authority is not the served one; see that nothing else sets caBundle")
+    } else if any(&["deadline exceeded", "i/o timeout", "Timeout", "no route", "not allowed"]) {
+        Some(
+            "let the control plane reach ports.webhook: check firewalls and \
+             networkPolicy.webhookFrom, or set hostNetwork if it cannot reach pod addresses",
+        )
+    } else {
+        None
+    }
+}
+
+/// The promise itself, tried on pods that are held now.
+pub async fn eviction(it: &Installation) -> Outcome {
+    let pods: Vec<Pod> = it.rest.list(&format!("/api/v1/pods?limit={PODS_TO_SEARCH}")).await?;
+    let (policy, now) = (Policy::default(), Timestamp::now());
+    let held = pods.iter().map(|pod| pod.facts(&policy)).filter(|pod| pod.hold(now).is_some());
+    let mut held: Vec<PodName> = held.map(|pod| pod.name).collect();
+    // What exempts one pod is likely to exempt its whole namespace.
+    held.dedup_by(|a, b| a.namespace() == b.namespace());
+    let mut finding = Finding::skipped("found no held pod to try a dry run on");
+    for pod in held.iter().take(PODS_TO_TRY) {
+        let outcome = dry_eviction(it, pod).await;
+        if saying(&outcome, "is held by").is_some() {
+            return Ok(Finding::ok(format!("a dry run of evicting the held pod {pod} is refused")));
+        }
+        if let Some(refusal) = saying(&outcome, "cannot tell whether") {
+            return Ok(Finding::failed(refusal, it.read_logs()));
+        }
+        match outcome {
+            // It has ended since the list.
+            Err(error) if error.is(404) => continue,
+            other => other?,
+        };
+        finding = Finding::warning(
+            format!("a dry run of evicting the held pod {pod} is admitted"),
+            "unless you or its namespace are exempt, `holdfast status` says what lifts its hold",
+        );
+    }
+    Ok(finding)
+}
+
+pub async fn injection(it: &Installation, workload: &Workload) -> Outcome {
+    let trust_map = crate::sidecar::trust_map(&it.name);
+    let map: Option<Value> =
+        it.rest.get(&object_path(&it.namespace, "configmaps", &trust_map)).await?;
+    if map.is_none_or(|map| map["data"]["ca.crt"].as_str().is_none_or(str::is_empty)) {
+        return Ok(Finding::failed(
+            format!("the ConfigMap {trust_map} has no ca.crt, so sidecars cannot trust the guard"),
+            format!("{REAPPLY}, and {}", it.read_logs()),
+        ));
+    }
+    // The guard's own pod passes whatever policies its namespace has.
+    let mut spec = workload.pod.clone();
+    spec.host_network = None;
+    for container in &mut spec.containers {
+        container.name.insert_str(0, "copy-of-");
+    }
+    let theirs = spec.init_containers.as_ref().map_or(0, Vec::len);
+    let labels = json!({"holdfast.dev/sidecar": "true"});
+    let pod = json!({"metadata": {"name": "holdfast-doctor", "labels": labels}, "spec": spec});
+    let created = dry_run(it, &collection_path(&it.namespace, "pods"), &pod).await;
+    if let Some(cause) = saying(&created, CALL_FAILED) {
+        let detail = format!("labelled pods cannot be created: {cause}");
+        let switch = format!("kubectl delete mutatingwebhookconfiguration {}", it.name);
+        return Ok(Finding::failed(detail, format!("bring the guard back, or run: {switch}")));
+    }
+    Ok(if created?["spec"]["initContainers"].as_array().map_or(0, Vec::len) > theirs {
+        Finding::ok("a dry run of a labelled pod gets the sidecar")
+    } else {
+        Finding::failed("a dry run of a labelled pod gets no sidecar", REAPPLY)
+    })
+}
