@@ -16,11 +16,13 @@ endef
 
 .PHONY: image chart-crds helm test-chart test-node
 
-image: ## Build the image as target/holdfast-image.tar; IMAGE names it
+## Build the image as target/holdfast-image.tar; IMAGE names it.
+image:
 	$(call static-binary,--release,target/static/release/holdfast)
 	deploy/build-image target/static/release/holdfast '$(IMAGE)' target/holdfast-image.tar
 
-chart-crds: ## Write the chart's copies of the custom resource definitions
+## Write the chart's copies of the custom resource definitions.
+chart-crds:
 	for group in holdfast.dev karpenter.sh; do \
 	  cargo run --locked --quiet -- crds --group $$group >deploy/helm/holdfast/files/crds/$$group.yaml || exit; \
 	done
@@ -31,10 +33,12 @@ $(HELM_CACHE)/helm-%/bin/helm:
 	micromamba create --yes --quiet --override-channels --channel conda-forge \
 	  --prefix $(HELM_CACHE)/helm-$* kubernetes-helm=$*
 
-test-chart: helm ## Check the chart under Helm 3 and 4, its alert rules and its dashboard
+## Check the chart under Helm 3 and 4, its alert rules and its dashboard.
+test-chart: helm
 	tests/chart/run $(HELM3) $(HELM4)
 
-test-node: $(HELM4) ## Install the chart on a real kubelet (needs root); SCENARIOS picks some
+## Install the chart on a real kubelet (needs root); SCENARIOS picks some.
+test-node: $(HELM4)
 	HELM=$(HELM4) tests/node/run --check
 	$(call static-binary,,target/static/debug/holdfast)
 	HELM=$(HELM4) tests/node/run target/static/debug/holdfast $(SCENARIOS)

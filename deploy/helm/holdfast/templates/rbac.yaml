@@ -29,11 +29,7 @@ rules:
     verbs: [create, patch]
   # No `create`: the guard cannot bring its registration back after an uninstall.
   - apiGroups: [admissionregistration.k8s.io]
-    resources:
-      - validatingwebhookconfigurations
-      {{- if .Values.sidecar.enabled }}
-      - mutatingwebhookconfigurations
-      {{- end }}
+    resources: [validatingwebhookconfigurations{{ if .Values.sidecar.enabled }}, mutatingwebhookconfigurations{{ end }}]
     resourceNames: [{{ $name }}]
     verbs: [get, list, watch, update]
   {{- if .Values.sidecar.enabled }}
