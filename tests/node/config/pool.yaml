@@ -7,7 +7,7 @@ apiVersion: holdfast.dev/v1alpha1
 kind: NodePoolPolicy
 metadata: {name: simulated}
 spec:
-  sizing: {profile: Fixed, reserve: {cpu: 500m, memory: 512Mi}}
+  sizing: {profile: Fixed, perNode: {cpu: 500m, memory: 512Mi}}
 ---
 apiVersion: karpenter.sh/v1
 kind: NodePool
