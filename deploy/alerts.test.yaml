@@ -12,6 +12,8 @@ tests:
       - {series: 'holdfast_certificate_errors_total{pod="a"}', values: 0x27 1x32}
       - {series: 'holdfast_audit_records_lost_total{pod="a"}', values: 7x60}
       - {series: 'holdfast_oldest_hold_seconds{pod="a"}', values: 80000+60x60}
+      - {series: 'holdfast_leader{pod="a"}', values: 1x60}
+      - {series: 'holdfast_leader{pod="b"}', values: 0x60}
     promql_expr_test:
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 30m, exp_samples: []}
 
@@ -41,7 +43,15 @@ tests:
       - {series: 'holdfast_audit_records_lost_total{pod="a"}', values: 0x25 3x35}
       - {series: 'holdfast_oldest_hold_seconds{pod="a"}', values: 88200+60x60}
       - {series: 'holdfast_oldest_hold_seconds{pod="b"}', values: 88200+60x60}
+      - {series: 'holdfast_leader{pod="a"}', values: 0x60}
     alert_rule_test:
+      - alertname: HoldfastNoLeader
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No Holdfast replica leads the controller.
+              description: No node is launched or removed. Run `holdfast doctor`.
       - alertname: HoldfastWatchStalled
         eval_time: 30m
         exp_alerts:

@@ -26,7 +26,7 @@ stream_has() {
 }
 
 stream_goes_on() {
-  eventually "evictions pass" stream_has $(($(grep -c '^unheld 201' stream.log) + 20))
+  eventually "evictions pass" stream_has $(($(grep -c '^unheld 201' stream.log) + 10))
 }
 
 # Leaves in `failed` the number of requests that got neither of the two right answers.

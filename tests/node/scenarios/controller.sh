@@ -3,7 +3,9 @@ step "Switching the controller on leaves a definition that was already there alo
 holdfast crds --group karpenter.sh --output json |
   jq '.items[] | select(.spec.names.kind == "NodePool") | .spec.names.shortNames = ["theirs"]' |
   kubectl create --filename - >/dev/null
-release --set controller.enabled=true,controller.provider=sim,controller.installKarpenterCRDs=true
+printf '%s\r\n' name,vcpu,memory_mib,on_demand_price only.large,4,8192,0.1 >catalog.csv
+release --set controller.enabled=true,controller.provider=sim,controller.installKarpenterCRDs=true \
+  --set-file controller.catalog=catalog.csv
 says '^\["theirs"\]$' field crd/nodepools.karpenter.sh '.spec.names.shortNames}{.metadata.annotations'
 eventually "doctor is content" says '<spread:warning>' diagnosis
 
@@ -12,6 +14,7 @@ kubectl apply --filename "$HERE/config/pool.yaml" >/dev/null
 workload simulated '{"karpenter.sh/do-not-disrupt": "true"}' |
   jq '.spec.nodeSelector["karpenter.sh/nodepool"] = "simulated"' | k create --filename - >/dev/null
 eventually "the pod runs on a new node" says Running field pod/simulated .status.phase
+says only.large kubectl get nodeclaims
 eventually "room is kept" says 'holdfast-headroom.*Running' k get pods
 k delete "$(k get pods --selector "$GUARD_PODS" --output name | head -1)" --wait=false >/dev/null
 eventually "the replica is replaced" settled

@@ -2,9 +2,9 @@
 step "A rolling upgrade, to another image and other rules, fails no request"
 ctr --namespace k8s.io images tag localhost/holdfast:test localhost/holdfast:next >/dev/null
 start_stream
-release --set image.tag=next --set 'guard.exemptNamespaces={elsewhere}'
+release --values "$HERE/config/upgrade.yaml"
 stop_flawless_stream
-says elsewhere field validatingwebhookconfiguration/holdfast .webhooks
+says 'elsewhere.*[$][(]HOME[)]' field validatingwebhookconfiguration/holdfast .webhooks
 
 step "A forced rotation of the authority fails no request, and restarts nothing"
 replicas() {

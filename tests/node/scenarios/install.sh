@@ -1,11 +1,20 @@
 # shellcheck shell=bash
-step "Installing the chart in the workloads' own namespace, at the restricted level"
+step "Installing the chart in audit mode, in the workloads' own namespace, at the restricted level"
 kubectl create namespace ci >/dev/null
 kubectl label namespace ci pod-security.kubernetes.io/enforce=restricted >/dev/null
 says 'not installed' holdfast doctor
-release --set image.repository=localhost/holdfast,image.tag=test
+release --set image.repository=localhost/holdfast,image.tag=test,guard.mode=audit
 publish_services
 all_serve holdfast-tls || fail "the replicas do not agree on one certificate"
+start_held_pod audited
+says '^201' evict audited
+audit_log() {
+  guard_logs | holdfast audit
+}
+eventually "the audit log has the eviction" says 'would-refuse.*ci/audited|ci/audited.*would-refuse' audit_log
+
+step "Switching to enforce"
+release --set guard.mode=enforce
 
 # One node cannot keep two replicas apart, which is the only thing that doctor may find.
 diagnosis() {

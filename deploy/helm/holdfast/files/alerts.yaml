@@ -56,3 +56,13 @@ groups:
         annotations:
           summary: A pod has held its node for {{ $value | humanizeDuration }}.
           description: The node cannot be drained, upgraded or consolidated. Run `holdfast status`.
+
+      # Only replicas that run the controller have this metric.
+      - alert: HoldfastNoLeader
+        expr: max(holdfast_leader) == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: No Holdfast replica leads the controller.
+          description: No node is launched or removed. Run `holdfast doctor`.

@@ -24,7 +24,7 @@ spec:
       maxSurge: 0
       maxUnavailable: 1
       {{- else }}
-      maxSurge: 1
+      maxSurge: 100%
       maxUnavailable: 0
       {{- end }}
   selector:
