@@ -28,7 +28,7 @@ lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets --all-features -- --deny warnings
 	cargo check --locked
-	git ls-files -z '*.sh' '.ci/*' | xargs -0 shellcheck --external-sources
+	git grep -lzE '^#!/usr/bin/env bash|^# shellcheck shell=' | xargs -0 shellcheck --external-sources
 
 ## Every benchmark.
 bench:

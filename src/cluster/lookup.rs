@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::cache::Cache;
 use super::objects::{self, Node, NodeClaim, Pod};
-use super::rest::{ApiError, Rest, escape, node_path, object_path};
+use super::rest::{ApiError, Rest, escape, node_path, object_path, segment};
 use crate::guard::facts::{NodeFacts, PodName, Policy};
 use crate::guard::known::{Known, Need, Source};
 
@@ -66,7 +66,7 @@ impl Lookup {
                 known.budgets = Some(match self.cache.budgets(&namespace) {
                     Some(budgets) => budgets,
                     None => {
-                        let namespace = escape(&namespace);
+                        let namespace = segment(&namespace);
                         let path =
                             format!("/apis/policy/v1/namespaces/{namespace}/poddisruptionbudgets");
                         let list: Vec<PodDisruptionBudget> = self.rest.list(&path).await?;
@@ -85,7 +85,7 @@ impl Lookup {
                 known.residents = Some(pods.iter().map(|pod| pod.resident(&self.policy)).collect());
             }
             Need::NodeClaim(name) => {
-                let path = format!("/apis/karpenter.sh/v1/nodeclaims/{}", escape(&name));
+                let path = format!("/apis/karpenter.sh/v1/nodeclaims/{}", segment(&name));
                 let claim: Option<NodeClaim> = self.rest.get(&path).await?;
                 known.node_claim = Some(claim.map(|claim| claim.facts()));
             }

@@ -117,12 +117,20 @@ impl Rest {
     }
 }
 
-/// Makes any text one path segment or one query value.
+/// Makes any text one segment of a path. The API server decodes a path before it splits it, so
+/// what would end the segment is encoded twice, and then names no object.
+pub fn segment(name: &str) -> String {
+    match name {
+        "" | "." | ".." => escape(&format!("%00{name}")),
+        _ => escape(&name.replace('/', "%2F")),
+    }
+}
+
+/// Makes any text one value of a query.
 pub fn escape(text: &str) -> String {
-    let dots = text.bytes().all(|byte| byte == b'.');
     let mut escaped = String::with_capacity(text.len());
     for byte in text.bytes() {
-        if byte.is_ascii_alphanumeric() || byte == b'-' || (byte == b'.' && !dots) {
+        if byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'.' {
             escaped.push(char::from(byte));
         } else {
             let _ = write!(escaped, "%{byte:02X}");
@@ -133,15 +141,15 @@ pub fn escape(text: &str) -> String {
 
 /// The path of a core collection in a namespace.
 pub fn collection_path(namespace: &str, plural: &str) -> String {
-    format!("/api/v1/namespaces/{}/{plural}", escape(namespace))
+    format!("/api/v1/namespaces/{}/{plural}", segment(namespace))
 }
 
 pub fn object_path(namespace: &str, plural: &str, name: &str) -> String {
-    format!("{}/{}", collection_path(namespace, plural), escape(name))
+    format!("{}/{}", collection_path(namespace, plural), segment(name))
 }
 
 pub fn node_path(name: &str) -> String {
-    format!("/api/v1/nodes/{}", escape(name))
+    format!("/api/v1/nodes/{}", segment(name))
 }
 
 #[cfg(test)]
@@ -151,7 +159,7 @@ mod tests {
     #[test]
     fn a_name_cannot_leave_its_segment() {
         assert_eq!(node_path("ip-10.ec2"), "/api/v1/nodes/ip-10.ec2");
-        assert_eq!(node_path("a/b?c"), "/api/v1/nodes/a%2Fb%3Fc");
-        assert_eq!(node_path(".."), "/api/v1/nodes/%2E%2E");
+        assert_eq!(node_path("a/b?c"), "/api/v1/nodes/a%252Fb%3Fc");
+        assert_eq!(node_path(".."), "/api/v1/nodes/%2500..");
     }
 }

@@ -3,7 +3,7 @@
 //! HTTP/1.1 is what API servers speak to a webhook behind a Service, to spread their load.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -16,7 +16,7 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
@@ -24,6 +24,8 @@ use super::shutdown::Shutdown;
 use super::tls::Acceptor;
 
 const MOST_CONNECTIONS: usize = 8192;
+/// A drain opens a connection for each pod at once, and one that is dropped waits a second.
+const BACKLOG: u32 = 4096;
 /// For the TLS handshake, and again for the head of the first request.
 const GREETING: Duration = Duration::from_secs(5);
 /// Longer than the API server keeps an idle connection, so that it is the one to close it. The
@@ -39,7 +41,21 @@ pub struct ListenError {
 }
 
 pub async fn listen(address: SocketAddr) -> Result<TcpListener, ListenError> {
-    TcpListener::bind(address).await.map_err(|cause| ListenError { address, cause })
+    let bound = match bind(address) {
+        // `[::]` asks for every address, also of a kernel that has no IPv6.
+        Err(error) if address.ip() == Ipv6Addr::UNSPECIFIED && error.kind() != io::ErrorKind::AddrInUse => {
+            bind((Ipv4Addr::UNSPECIFIED, address.port()).into())
+        }
+        bound => bound,
+    };
+    bound.map_err(|cause| ListenError { address, cause })
+}
+
+fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
 }
 
 /// Accepts until the shutdown says stop. Requests in flight are among the shutdown's tasks.

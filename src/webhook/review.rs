@@ -20,6 +20,8 @@ pub enum ReviewError {
     Envelope(serde_json::Error),
     #[error("the review has no {0}")]
     Missing(&'static str),
+    #[error("the review has no valid {0}")]
+    Name(&'static str),
     #[error("cannot read the review's {0}: {1}")]
     Object(&'static str, serde_json::Error),
 }
@@ -177,7 +179,7 @@ fn read<T: DeserializeOwned>(what: &'static str, raw: Option<&RawValue>) -> Resu
     serde_json::from_str(raw.get()).map_err(|error| ReviewError::Object(what, error))
 }
 
-/// An empty name would turn the path of an object into that of its collection.
 fn named<'a>(text: &'a str, what: &'static str) -> Result<&'a str, ReviewError> {
-    if text.is_empty() || text.len() > 253 { Err(ReviewError::Missing(what)) } else { Ok(text) }
+    let legal = (1..=253).contains(&text.len()) && !text.contains(['/', '%']);
+    if legal { Ok(text) } else { Err(ReviewError::Name(what)) }
 }

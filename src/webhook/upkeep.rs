@@ -33,7 +33,7 @@ pub struct Standing {
     pub tokens: Vec<String>,
     /// The served certificate's authority has been published for long enough. Never reverts.
     pub trusted: bool,
-    /// The API server has called a replica with this replica's settings. Never reverts.
+    /// This replica has a certificate, and the API server uses its settings. Never reverts.
     pub called: bool,
     /// Since when the API server has been calling the guard without a break.
     pub reachable_since: Option<Timestamp>,
@@ -253,7 +253,8 @@ impl Upkeep {
             self.standing.send_modify(|standing| {
                 let since = standing.reachable_since.unwrap_or_else(Timestamp::now);
                 standing.reachable_since = (!answer.is_empty()).then_some(since);
-                standing.called |= answer.ends_with(&self.settings);
+                // Another replica behind the same address may have answered.
+                standing.called |= answer.ends_with(&self.settings) && self.serving.0.load().is_some();
             });
             let standing = self.standing.borrow().clone();
             tokio::time::sleep(match standing {

@@ -4,3 +4,5 @@ mod controller;
 mod guard;
 mod harness;
 mod install;
+mod layering;
+mod sidecar;

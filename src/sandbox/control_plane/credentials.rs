@@ -21,14 +21,14 @@ pub struct Credentials {
 
 impl Credentials {
     pub fn create(folder: &Path) -> Result<Self, Error> {
-        let serving =
-            rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).map_err(failed)?;
-        let accounts = rcgen::KeyPair::generate().map_err(failed)?;
+        let key = || rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).map_err(failed);
+        let (serving, accounts) = (key()?, key()?);
+        let subject = rcgen::CertificateParams::new(["127.0.0.1".to_owned()]).map_err(failed)?;
         let credentials = Self {
             admin_token: token()?,
             scheduler_token: token()?,
             manager_token: token()?,
-            certificate: serving.cert.pem(),
+            certificate: subject.self_signed(&serving).map_err(failed)?.pem(),
         };
         let tokens = format!(
             "{},admin,admin,system:masters\n{},system:kube-scheduler,scheduler,system:masters\n\
@@ -37,7 +37,7 @@ impl Credentials {
         );
         for (name, text) in [
             ("serving.crt", &credentials.certificate),
-            ("serving.key", &serving.signing_key.serialize_pem()),
+            ("serving.key", &serving.serialize_pem()),
             ("accounts.key", &accounts.serialize_pem()),
             ("accounts.pub", &accounts.public_key_pem()),
             ("tokens.csv", &tokens),

@@ -1,19 +1,28 @@
 //! What the cluster tests share: a fresh control plane, callers, and `holdfast` processes.
 
 mod api;
+mod balancer;
 mod cluster;
 #[path = "../../../src/sandbox/control_plane/mod.rs"]
 pub mod control_plane;
 pub mod objects;
+pub mod race;
+mod rig;
 mod serve;
+pub mod sidecar;
+mod tap;
+pub mod tls;
 
 use std::time::{Duration, Instant};
 
 pub use self::api::{Api, Reply};
+pub use self::balancer::Balancer;
 pub use self::cluster::Cluster;
 pub use self::control_plane::Parts;
 pub use self::control_plane::process::{Process, free_port};
+pub use self::rig::Rig;
 pub use self::serve::{Guard, http};
+pub use self::tap::{Tap, Watches};
 
 pub const HOLDFAST: &str = env!("CARGO_BIN_EXE_holdfast");
 /// Far more than anything needs, so that a loaded machine fails no test.

@@ -119,3 +119,31 @@ impl Api {
         self.list(&format!("/api/v1/namespaces/default/events?{selector}")).await
     }
 }
+
+pub const DISRUPTED: &str = "karpenter.sh/disrupted";
+pub const CLAIM: &str = "holdfast.dev/evicting-until";
+
+impl Api {
+    /// A running, ready pod.
+    pub async fn run_pod(&self, name: &str, node: &str, annotations: Value) -> Value {
+        self.add_pod(name, node, annotations).await;
+        self.set_running(name, true).await
+    }
+
+    pub async fn annotations(&self, name: &str) -> Value {
+        self.pod(name).await.ok()["metadata"]["annotations"].clone()
+    }
+
+    /// A budget that needs one healthy pod and has it, in a cluster where nothing else counts.
+    pub async fn set_budget(&self, selector: Value, allowed: u32) {
+        let budgets = "/apis/policy/v1/namespaces/default/poddisruptionbudgets";
+        let spec = json!({"minAvailable": 1, "selector": {"matchLabels": selector}});
+        let made = self.post(budgets, &json!({"metadata": {"name": "budget"}, "spec": spec})).await;
+        assert!(made.succeeded() || made.code == 409, "{made:?}");
+        let status = json!({
+            "observedGeneration": 1, "disruptionsAllowed": allowed,
+            "currentHealthy": 1 + allowed, "desiredHealthy": 1, "expectedPods": 1 + allowed,
+        });
+        self.patch(&format!("{budgets}/budget/status"), &json!({"status": status})).await.ok();
+    }
+}

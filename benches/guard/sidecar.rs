@@ -1,0 +1,29 @@
+//! A hold's latency beside a plain annotation patch, and the idle sidecar's memory.
+
+use serde_json::json;
+
+use crate::harness::objects::{HOLD, held};
+use crate::harness::sidecar::{Sidecar, rig};
+use crate::{mebibytes, percentile, timed};
+
+const HOLDS: usize = 500;
+
+pub async fn run() {
+    let rig = rig(1, &[]).await;
+    let sidecar = Sidecar::beside(&rig, "runner", json!({})).await;
+    rig.admin.run_pod("plain", "a", json!({})).await;
+    let (mut holds, mut patches) = (Vec::new(), Vec::new());
+    for _ in 0..HOLDS {
+        holds.push(timed(async { sidecar.take("job").await.ok() }).await);
+        sidecar.release("job").await.ok();
+        patches.push(timed(async { rig.workload.annotate("plain", held()).await.ok() }).await);
+        rig.workload.annotate("plain", json!({HOLD: null})).await.ok();
+    }
+    for percent in [50, 99] {
+        let [hold, patch] = [&mut holds, &mut patches].map(|it| percentile(it, percent));
+        let ratio = hold.as_secs_f64() / patch.as_secs_f64();
+        println!("  p{percent}: a hold {hold:.2?}, a plain patch {patch:.2?}, {ratio:.2}x");
+    }
+    let [all, own] = ["VmRSS", "RssAnon"].map(|field| mebibytes(&sidecar.process, field));
+    println!("  idle after {HOLDS} holds: {all:.1} MiB resident, of which {own:.1} MiB is not mapped from files");
+}
