@@ -5,7 +5,7 @@ ifdef KUBERNETES
 export HOLDFAST_KUBERNETES_VERSION := $(KUBERNETES)
 endif
 
-.PHONY: demo test test-guard test-races lint bench bench-guard
+.PHONY: demo test test-guard test-races soak measure lint bench bench-guard
 
 ## Starts a sandbox and shows a drain waiting for a held job.
 demo:
@@ -23,6 +23,14 @@ test-guard:
 ## The races at full length: 10,000 trials each, and 2,000 for the sidecar's.
 test-races:
 	HOLDFAST_LONG=1 cargo test --locked --test cluster -- races:: --nocapture
+
+## 2,500 held jobs under consolidation, drift and dying leaders.
+soak:
+	HOLDFAST_SOAK_JOBS=2500 cargo test --locked --release --test cluster -- controller::soak --nocapture
+
+## Settled cost under the real scheduler, and admission's latency during a consolidation pass.
+measure:
+	cargo test --locked --release --test cluster -- controller::measure --ignored --nocapture
 
 lint:
 	cargo fmt --check

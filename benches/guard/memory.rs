@@ -27,11 +27,15 @@ pub async fn hostile() {
     for round in 1..=4 {
         for _ in 0..10 {
             let burst = kinds.iter().cycle().take(64);
-            let burst = burst.map(|(path, size)| tls.send(guard.port, "POST", path, "", junk.slice(..*size)));
+            let burst = burst
+                .map(|(path, size)| tls.send(guard.port, "POST", path, "", junk.slice(..*size)));
             assert!(join_all(burst).await.iter().all(|reply| !reply.succeeded()));
         }
         let [now, peak] = ["VmRSS", "VmHWM"].map(|field| mebibytes(&guard.process, field));
-        println!("  after {} bad requests: {now:.1} MiB resident, {peak:.1} MiB at the peak", round * 640);
+        println!(
+            "  after {} bad requests: {now:.1} MiB resident, {peak:.1} MiB at the peak",
+            round * 640
+        );
     }
 }
 
@@ -53,11 +57,14 @@ fn replayed_pod(number: usize) -> Value {
     });
     let name = format!("{workload}-7c9d6b5f4d-{:05}", number % 20);
     let base = pod(&name, &node_name(number), if job { held() } else { json!({}) });
-    merged(base, json!({
-        "metadata": {"namespace": format!("team-{}", number / 1000), "uid": uid, "resourceVersion": "1234567890", "labels": labels},
-        "spec": {"containers": [{"name": "main", "image": "job", "args": ["x".repeat(4000)]}]},
-        "status": {"phase": "Running", "startTime": now(), "conditions": [{"type": "Ready", "status": "True"}]},
-    }))
+    merged(
+        base,
+        json!({
+            "metadata": {"namespace": format!("team-{}", number / 1000), "uid": uid, "resourceVersion": "1234567890", "labels": labels},
+            "spec": {"containers": [{"name": "main", "image": "job", "args": ["x".repeat(4000)]}]},
+            "status": {"phase": "Running", "startTime": now(), "conditions": [{"type": "Ready", "status": "True"}]},
+        }),
+    )
 }
 
 fn replayed_node(number: usize) -> Value {
@@ -65,7 +72,11 @@ fn replayed_node(number: usize) -> Value {
 }
 
 /// Lists `total` objects in pages. The first watch is told that it is too old, and relists.
-fn replay(total: usize, object: fn(usize) -> Value, watches: Arc<AtomicUsize>) -> axum::routing::MethodRouter {
+fn replay(
+    total: usize,
+    object: fn(usize) -> Value,
+    watches: Arc<AtomicUsize>,
+) -> axum::routing::MethodRouter {
     get(async move |Query(query): Query<HashMap<String, String>>| {
         if query.contains_key("watch") {
             if watches.fetch_add(1, Ordering::Relaxed) > 0 {
@@ -74,7 +85,7 @@ fn replay(total: usize, object: fn(usize) -> Value, watches: Arc<AtomicUsize>) -
             return r#"{"type":"ERROR","object":{"code":410}}"#.to_owned();
         }
         let from: usize = query["continue"].parse().unwrap_or(0);
-        let next = (from + PAGE < total).then(|| (from + PAGE).to_string()).unwrap_or_default();
+        let next = if from + PAGE < total { (from + PAGE).to_string() } else { String::new() };
         let items: Vec<Value> = (from..from + PAGE).map(object).collect();
         json!({"metadata": {"resourceVersion": "1", "continue": next}, "items": items}).to_string()
     })
@@ -92,5 +103,7 @@ pub async fn cache() {
     within(Duration::from_secs(600), "the pods are listed twice", relisted).await;
     assert_eq!(guard.metric("holdfast_held_pods").await, (PODS / 10) as f64);
     let [now, peak] = ["VmRSS", "VmHWM"].map(|field| mebibytes(&guard.process, field));
-    println!("  {PODS} pods and {NODES} nodes, listed twice: {now:.1} MiB resident, {peak:.1} MiB at the peak");
+    println!(
+        "  {PODS} pods and {NODES} nodes, listed twice: {now:.1} MiB resident, {peak:.1} MiB at the peak"
+    );
 }

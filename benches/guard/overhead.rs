@@ -41,14 +41,18 @@ async fn evictions(guarded: bool) -> Vec<Duration> {
 async fn throughput(guarded: bool, annotations: &Value, qps: usize) -> f64 {
     let (cluster, _guard) = cluster(guarded).await;
     let (admin, count) = (&cluster.admin, BINDINGS.min(qps * 10));
-    let create = async |number| drop(admin.add_pod(&format!("p{number}"), "", annotations.clone()).await);
+    let create =
+        async |number| drop(admin.add_pod(&format!("p{number}"), "", annotations.clone()).await);
     futures::stream::iter(0..count).for_each_concurrent(8, create).await;
     let watch = format!("{PODS}?watch=true&fieldSelector=spec.nodeName!%3D");
     let bound = admin.client.request_stream(http::Request::get(watch).body(Vec::new()).unwrap());
-    let mut bound = std::pin::pin!(futures::AsyncBufReadExt::lines(bound.await.unwrap()).take(count));
+    let mut bound =
+        std::pin::pin!(futures::AsyncBufReadExt::lines(bound.await.unwrap()).take(count));
 
     let mut command = Process::command(programs::find("kube-scheduler").unwrap());
-    command.args(["--leader-elect=false", "--secure-port=0", "--kubeconfig"]).arg(cluster.plane.kubeconfig());
+    command
+        .args(["--leader-elect=false", "--secure-port=0", "--kubeconfig"])
+        .arg(cluster.plane.kubeconfig());
     command.args([format!("--kube-api-qps={qps}"), format!("--kube-api-burst={}", qps * 2)]);
     let _scheduler = Process::spawn(&mut command, cluster.path("scheduler.log")).unwrap();
     bound.next().await;
@@ -65,11 +69,17 @@ pub async fn run() {
     for percent in [50, 99] {
         let [without, with] = [&mut without, &mut with].map(|it| percentile(it, percent));
         let ratio = with.as_secs_f64() / without.as_secs_f64();
-        println!("  eviction p{percent}: {with:.2?} against {without:.2?} with no guard, {ratio:.2}x");
+        println!(
+            "  eviction p{percent}: {with:.2?} against {without:.2?} with no guard, {ratio:.2}x"
+        );
     }
     for (limit, qps) in [("its default rate limit", 50), ("no rate limit", 10_000)] {
-        let mut results = [("no guard", false, json!({})), ("unheld pods", true, json!({})), ("held pods", true, held())]
-            .map(|case| (case, Vec::new()));
+        let mut results = [
+            ("no guard", false, json!({})),
+            ("unheld pods", true, json!({})),
+            ("held pods", true, held()),
+        ]
+        .map(|case| (case, Vec::new()));
         for _ in 0..if qps == 50 { 1 } else { ROUNDS } {
             for ((_, guarded, annotations), rates) in &mut results {
                 rates.push(throughput(*guarded, annotations, qps).await);
@@ -78,7 +88,10 @@ pub async fn run() {
         let base = percentile(&mut results[0].1, 50);
         for ((case, ..), rates) in &mut results {
             let share = percentile(rates, 50) / base * 100.0;
-            println!("  scheduler with {limit}, {case}: {} pods a second, {share:.0}%", spread(rates));
+            println!(
+                "  scheduler with {limit}, {case}: {} pods a second, {share:.0}%",
+                spread(rates)
+            );
         }
     }
 }

@@ -32,7 +32,9 @@ fn review(number: usize) -> Bytes {
         "oldObject": null, "dryRun": false,
         "options": {"apiVersion": "meta.k8s.io/v1", "kind": "CreateOptions"},
     });
-    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}).to_string().into()
+    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request})
+        .to_string()
+        .into()
 }
 
 pub async fn run() {
@@ -54,22 +56,33 @@ pub async fn run() {
             let sent = Instant::now();
             let (code, body) = connection.send("POST", &path, "", review.clone()).await.unwrap();
             latencies.push(sent.elapsed());
-            assert!(code == 200 && (route == "constant" || str::from_utf8(&body).unwrap().contains("is held")));
+            assert!(
+                code == 200
+                    && (route == "constant" || str::from_utf8(&body).unwrap().contains("is held"))
+            );
         }
         latencies
     };
     let mut results = ["constant", "evict"].map(|route| (route, Vec::new(), Vec::new()));
     for _ in 0..ROUNDS {
         for (route, rates, latencies) in &mut results {
-            let round = futures::future::join_all((0..CONNECTIONS).map(|_| client(route))).await.concat();
+            let round =
+                futures::future::join_all((0..CONNECTIONS).map(|_| client(route))).await.concat();
             rates.push(round.len() as f64 / ROUND.as_secs_f64());
             latencies.extend(round);
         }
     }
     let [constant, refusals] = results.map(|(route, mut rates, mut latencies)| {
-        println!("  {route:<9} {} a second, p99 {:.2?}", spread(&mut rates), percentile(&mut latencies, 99));
+        println!(
+            "  {route:<9} {} a second, p99 {:.2?}",
+            spread(&mut rates),
+            percentile(&mut latencies, 99)
+        );
         percentile(&mut rates, 50)
     });
     let lost = guard.metric("holdfast_audit_records_lost_total").await;
-    println!("  refusals reach {:.0}% of the constant; {lost} audit records lost", refusals / constant * 100.0);
+    println!(
+        "  refusals reach {:.0}% of the constant; {lost} audit records lost",
+        refusals / constant * 100.0
+    );
 }

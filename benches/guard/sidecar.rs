@@ -25,5 +25,7 @@ pub async fn run() {
         println!("  p{percent}: a hold {hold:.2?}, a plain patch {patch:.2?}, {ratio:.2}x");
     }
     let [all, own] = ["VmRSS", "RssAnon"].map(|field| mebibytes(&sidecar.process, field));
-    println!("  idle after {HOLDS} holds: {all:.1} MiB resident, of which {own:.1} MiB is not mapped from files");
+    println!(
+        "  idle after {HOLDS} holds: {all:.1} MiB resident, of which {own:.1} MiB is not mapped from files"
+    );
 }

@@ -16,6 +16,7 @@ pub mod loss;
 mod model_check;
 pub mod pdb;
 pub mod taint;
+pub mod undetermined;
 mod update;
 pub mod verdict;
 
@@ -25,8 +26,8 @@ use jiff::Timestamp;
 
 use self::facts::{NodeClaimFacts, NodeFacts, PodFacts, PodName, Policy};
 use self::hold::Marks;
-use self::known::{Known, Need, Source};
-use self::verdict::{Cause, Decision, Refusal, Verdict};
+use self::known::{Known, Need};
+use self::verdict::Decision;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Request {
@@ -92,37 +93,4 @@ pub fn judge(request: &Request, known: &Known, cx: Context) -> Result<Decision, 
         Request::TaintNoExecute { old, new } => Ok(taint::no_execute(old, new, known, cx)?.into()),
         Request::DeleteNodeClaim(claim) => Ok(taint::node_claim(claim, known, cx)?.into()),
     }
-}
-
-/// The verdict when a read or a claim has failed. What cannot be determined is never treated as
-/// unheld, but where every hold would give way the answer is the same without knowing them.
-pub fn undetermined(
-    request: &Request,
-    known: &Known,
-    cached_node: impl Fn(&str) -> Option<Arc<NodeFacts>>,
-    why: String,
-    cx: Context,
-) -> Verdict {
-    let (pod, node, facts) = match request {
-        Request::Evict { pod, .. } => {
-            let node = known.pod(pod, Source::Cache).ok().flatten().and_then(|it| it.node.clone());
-            (Some(pod), node.clone(), node.and_then(|name| cached_node(&name)))
-        }
-        Request::DeleteNodeClaim(claim) => {
-            (None, claim.node.clone(), claim.node.as_deref().and_then(cached_node))
-        }
-        Request::Taint { new, .. } | Request::TaintNoExecute { new, .. } => {
-            (None, Some(new.name.clone()), Some(new.clone()))
-        }
-        Request::ChangeArrivals { old, .. } => (None, Some(old.name.clone()), None),
-        Request::Bind { pod, node, .. } => (Some(pod), Some(node.clone()), None),
-        Request::Create(pod)
-        | Request::ChangeHold { old: pod, .. }
-        | Request::ChangePodClaim { old: pod, .. } => (Some(&pod.name), pod.node.clone(), None),
-    };
-    if cx.exempt || facts.is_some_and(|node| node.lift(cx).is_some()) {
-        return Verdict::ADMIT;
-    }
-    let pod = pod.map(|name| (name.clone(), Box::default()));
-    Verdict::Refuse(Refusal { pod, node, cause: Cause::Undetermined(why) })
 }

@@ -43,7 +43,10 @@ pub struct ListenError {
 pub async fn listen(address: SocketAddr) -> Result<TcpListener, ListenError> {
     let bound = match bind(address) {
         // `[::]` asks for every address, also of a kernel that has no IPv6.
-        Err(error) if address.ip() == Ipv6Addr::UNSPECIFIED && error.kind() != io::ErrorKind::AddrInUse => {
+        Err(error)
+            if address.ip() == Ipv6Addr::UNSPECIFIED
+                && error.kind() != io::ErrorKind::AddrInUse =>
+        {
             bind((Ipv4Addr::UNSPECIFIED, address.port()).into())
         }
         bound => bound,

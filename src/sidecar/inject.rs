@@ -19,7 +19,7 @@ pub const ROUTE: &str = "inject";
 const LABEL: &str = "holdfast.dev/sidecar";
 const WHILE_FILE: &str = "holdfast.dev/hold-while-file";
 const WHILE_HTTP: &str = "holdfast.dev/hold-while-http";
-const CONTAINER: &str = "holdfast";
+const CONTAINER: &str = "holdfast-sidecar";
 const SERVICE_PORT: u16 = 8443;
 const NOBODY: u32 = 65532;
 
@@ -71,13 +71,7 @@ impl Injector {
 
     fn patch(&self, pod: &Pod) -> Result<Vec<PatchOperation>, InjectError> {
         let Some(spec) = &pod.spec else { return Ok(Vec::new()) };
-        if spec
-            .init_containers
-            .iter()
-            .flatten()
-            .chain(&spec.containers)
-            .any(|c| c.name == CONTAINER)
-        {
+        if spec.init_containers.iter().flatten().any(|c| c.name == CONTAINER) {
             return Ok(Vec::new());
         }
         if spec.host_network == Some(true) {
@@ -135,15 +129,20 @@ impl Injector {
             args.push(flag("hold-while-http", url));
         }
         let as_root = spec.security_context.as_ref().and_then(|it| it.run_as_user) == Some(0);
-        // Requests equal limits, so that a Guaranteed pod stays one.
-        let resources = json!({"cpu": "50m", "memory": "32Mi"});
+        // A Guaranteed pod must stay one. Any other gets room for a quick start.
+        let guaranteed = spec.containers.iter().all(|container| {
+            let resources = container.resources.as_ref();
+            resources.is_some_and(|it| it.limits.is_some() && it.limits == it.requests)
+        });
+        let amounts = |cpu| json!({"cpu": cpu, "memory": "32Mi"});
+        let (request, limit) = if guaranteed { ("50m", "50m") } else { ("10m", "500m") };
         Ok(json!({
             "name": CONTAINER,
             "image": self.image,
             "args": args,
             "restartPolicy": "Always",
             "volumeMounts": mounts,
-            "resources": {"requests": resources, "limits": resources},
+            "resources": {"requests": amounts(request), "limits": amounts(limit)},
             // It listens on loopback, which the kubelet's own probes cannot reach.
             "startupProbe": {
                 "exec": {"command": ["/holdfast", "sidecar", "--check"]},

@@ -15,6 +15,7 @@ use super::rules::TIMEOUT_SECONDS;
 use crate::cluster::lookup::Lookup;
 use crate::cluster::rest::ApiError;
 use crate::guard::claim::{ARRIVING, Claim, EVICTING_UNTIL};
+use crate::guard::facts::PodName;
 use crate::guard::known::{Known, Source};
 use crate::guard::verdict::Verdict;
 use crate::guard::{self, Context, Request};
@@ -45,8 +46,17 @@ impl Judge {
         };
         tracing::warn!(%error, "cannot judge a request");
         let cx = Context { policy: &self.lookup.policy, now: Timestamp::now(), exempt };
-        let node = |name: &str| self.lookup.cache.node(name);
-        guard::undetermined(&question.request, &known, node, error.to_string(), cx)
+        let cache = &self.lookup.cache;
+        let pod = |name: &PodName| {
+            known.pods.get(name).and_then(|it| it.0.clone()).or_else(|| cache.pod(name))
+        };
+        guard::undetermined::judge(
+            &question.request,
+            pod,
+            |name| cache.node(name),
+            error.to_string(),
+            cx,
+        )
     }
 
     async fn try_decide(

@@ -70,6 +70,9 @@ pub async fn start(
         Acceptor::new(serving.clone(), client_ca, names, metrics.rejected("tls"))
     };
     let tls = acceptor(options.client_ca.as_deref(), &options.client_name)?;
+    if let Some(client_ca) = options.client_ca.clone() {
+        tokio::spawn(tls.clone().follow(client_ca, metrics.certificate_errors.clone()));
+    }
     let listener = server::listen(options.listen()).await?;
 
     let injector = Injector::new(options, &services.namespace);

@@ -47,7 +47,9 @@ enum UpkeepError {
     Tls(#[from] TlsError),
     #[error("cannot write {0}: {1}")]
     Write(String, ApiError),
-    #[error("{0} is missing, so nothing is guarded; re-apply the chart or restart the guard")]
+    #[error(
+        "{0} is missing, so its rules are off; re-apply the chart, or restart a guard run by hand"
+    )]
     Missing(String),
 }
 
@@ -254,7 +256,8 @@ impl Upkeep {
                 let since = standing.reachable_since.unwrap_or_else(Timestamp::now);
                 standing.reachable_since = (!answer.is_empty()).then_some(since);
                 // Another replica behind the same address may have answered.
-                standing.called |= answer.ends_with(&self.settings) && self.serving.0.load().is_some();
+                standing.called |=
+                    answer.ends_with(&self.settings) && self.serving.0.load().is_some();
             });
             let standing = self.standing.borrow().clone();
             tokio::time::sleep(match standing {

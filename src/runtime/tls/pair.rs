@@ -96,7 +96,8 @@ pub fn issue(hosts: Vec<String>, lifetime: Duration) -> Result<Pem, TlsError> {
     let mut root = params(Vec::new(), format!("holdfast-ca-{:08x}", fastrand::u32(..)))?;
     root.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     root.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-    let root = CertifiedIssuer::self_signed(root, KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)?;
+    let root =
+        CertifiedIssuer::self_signed(root, KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)?;
     let mut leaf = params(hosts, "holdfast".to_owned())?;
     leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     leaf.use_authority_key_identifier_extension = true;

@@ -39,6 +39,7 @@ impl Process {
         Ok(Self { _lifeline: child.stdin.take(), child, log })
     }
 
+    #[allow(dead_code, reason = "only the benchmarks, which include this file, ask")]
     pub fn id(&self) -> u32 {
         self.child.id()
     }

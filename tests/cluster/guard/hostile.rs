@@ -125,17 +125,18 @@ async fn with_a_client_authority_only_the_named_client_is_heard() {
     until("it registers", async || cluster.admin.get(REGISTRATION).await.succeeded()).await;
     let registered = Registered::read(&cluster.admin).await;
 
-    for (identity, code) in [
-        (Some(identity("kube-apiserver", &ours)), 200),
-        (Some(identity("a-kubelet", &ours)), 0),
-        (Some(identity("kube-apiserver", &foreign)), 0),
-        (None, 0),
-    ] {
+    let code = async |identity: Option<String>| {
         let tls = Tls::trusting(&registered.authorities, identity.as_deref());
         let path = format!("{}/evict", registered.prefix);
-        assert_eq!(
-            tls.send(guard.port, "POST", &path, "", review("x", json!({}))).await.code,
-            code
-        );
-    }
+        tls.send(guard.port, "POST", &path, "", review("x", json!({}))).await.code
+    };
+    assert_eq!(code(Some(identity("kube-apiserver", &ours))).await, 200);
+    assert_eq!(code(Some(identity("a-kubelet", &ours))).await, 0);
+    assert_eq!(code(Some(identity("kube-apiserver", &foreign))).await, 0);
+    assert_eq!(code(None).await, 0);
+
+    std::fs::write(cluster.path("clients.crt"), foreign.pem()).unwrap();
+    until("it is reloaded", async || code(Some(identity("kube-apiserver", &foreign))).await == 200)
+        .await;
+    assert_eq!(code(Some(identity("kube-apiserver", &ours))).await, 0);
 }

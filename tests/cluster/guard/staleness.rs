@@ -93,13 +93,17 @@ async fn what_cannot_be_read_is_refused_unless_the_node_is_lost() {
         admin.run_pod(&format!("on-{node}"), node, json!({})).await;
     }
     admin.taint("spot", "aws-node-termination-handler/spot-itn", "NoSchedule").await.ok();
-    admin.run_pod("marker", "spot", held()).await;
+    admin.add_pod("web", "", json!({})).await;
+    admin.add_pod("job", "", held()).await;
     rig.sees_held(1).await;
 
     *rig.tap().faults.failing.lock() = Some("/pods");
     autoscaler.evict("on-a").await.refused(429, "cannot tell");
     autoscaler.taint("a", DISRUPTED, "NoSchedule").await.refused(503, "cannot tell");
     autoscaler.evict("on-spot").await.ok();
+    // Scheduling goes on, but for pods that are known to be held.
+    rig.workload.bind("web", "a").await.ok();
+    rig.workload.bind("job", "a").await.refused(503, "cannot tell");
 }
 
 #[tokio::test]

@@ -55,7 +55,8 @@ impl Tap {
         let listener = tokio::net::TcpListener::bind(("127.0.0.1", port)).await.unwrap();
         let listener = listener.tap_io(|stream| stream.set_nodelay(true).unwrap());
         let app = axum::Router::new().fallback(relay).with_state((api.clone(), faults.clone()));
-        let task = tokio::spawn(async move { axum::serve(listener, replay.merge(app)).await.unwrap() });
+        let task =
+            tokio::spawn(async move { axum::serve(listener, replay.merge(app)).await.unwrap() });
         let kubeconfig = cluster.path(&format!("tap-{port}.kubeconfig"));
         let config = json!({
             "clusters": [{"name": "tap", "cluster": {"server": format!("http://127.0.0.1:{port}")}}],

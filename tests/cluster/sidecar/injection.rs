@@ -18,7 +18,7 @@ async fn labelled_pods_get_one_native_sidecar_that_is_restricted() {
     });
     let mounts = json!([{"name": "work", "mountPath": "/data"}]);
     let main = json!({"name": "main", "image": "job", "securityContext": security, "volumeMounts": mounts});
-    let spec = json!({"containers": [main], "volumes": [{"name": "work", "emptyDir": {}}]});
+    let spec = json!({"serviceAccountName": "default", "containers": [main], "volumes": [{"name": "work", "emptyDir": {}}]});
     let plain = merged(pod("job", "", json!({})), json!({"spec": spec}));
     let labelled =
         merged(plain.clone(), json!({"metadata": {"labels": {"holdfast.dev/sidecar": "true"}}}));
@@ -42,8 +42,14 @@ async fn labelled_pods_get_one_native_sidecar_that_is_restricted() {
     let both = with(json!({"spec": {"initContainers": [set_up]}})).await.ok();
     assert_eq!(
         [0, 1].map(|index| &both["spec"]["initContainers"][index]["name"]),
-        ["holdfast", "set-up"]
+        ["holdfast-sidecar", "set-up"]
     );
+
+    let limited =
+        json!({"name": "holdfast", "resources": {"limits": {"cpu": "1", "memory": "1Gi"}}});
+    let limited = with(json!({"spec": {"containers": [merged(main.clone(), limited)]}})).await.ok();
+    assert_eq!(limited["spec"]["initContainers"][0]["name"], "holdfast-sidecar");
+    assert_eq!(limited["status"]["qosClass"], "Guaranteed");
 
     let file = |path| json!({"metadata": {"annotations": {"holdfast.dev/hold-while-file": path}}});
     let sidecar = with(file("/data/$(HOME)")).await.ok()["spec"]["initContainers"][0].clone();

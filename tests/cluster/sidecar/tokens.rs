@@ -63,7 +63,7 @@ async fn bad_tokens_get_clear_errors_and_rotations_keep_working() {
     let bound = json!({"boundObjectRef": {"apiVersion": "v1", "kind": "Pod", "name": "job"}});
     for (token, words) in [
         (
-            token(&rig, merged(bound.clone(), json!({"audiences": null}))).await,
+            token(&rig, merged(bound.clone(), json!({"audiences": ["another"]}))).await,
             "audience is not holdfast.dev",
         ),
         (token(&rig, json!({})).await, "not bound to a pod"),
