@@ -2,66 +2,81 @@
 //!
 //! The linear program prices each row, knapsacks look for nodes that are worth more than they cost
 //! at those prices, and the two alternate. The fractional answer is then made whole by buying its
-//! surest patterns and solving again for the pods that are left. Effort is bounded by counts, never
-//! by a clock, so equal input gives an equal plan.
+//! surest patterns and solving again for the pods that are left, the last few exactly.
 
 use rustc_hash::FxHashSet;
 
-use super::amounts;
+use super::effort::Effort;
 use super::knapsack::Knapsack;
 use super::simplex::{Pattern, Program, TOLERANCE};
-use super::{Kind, Row};
+use super::{Kind, Purchase, Row, exact, greedy};
 
-const FIRST_ROUNDS: usize = 40;
-const LATER_ROUNDS: usize = 3;
-/// Rounds stop once they lower the cost by less than this share.
+/// Rounds stop once a few in a row lower the cost by less than this share.
 const WORTHWHILE: f64 = 1e-4;
+/// How many kinds, and how many patterns in use, a round tries to improve.
+const POLISHED: usize = 8;
 
-/// Patterns, each with how many times to buy it. Rows that no kind holds are left out.
-pub fn solve(rows: &[Row], kinds: &[Kind]) -> Vec<(Pattern, u32)> {
-    let mut left: Vec<u32> = rows.iter().map(|row| row.count).collect();
-    let mut held = vec![false; rows.len()];
-    kinds.iter().flat_map(|kind| &kind.rows).for_each(|&row| held[row] = true);
-    left.iter_mut().zip(held).filter(|(_, held)| !held).for_each(|(left, _)| *left = 0);
+/// Rows that no kind holds are left out.
+pub fn solve(rows: &[Row], kinds: &[Kind], effort: &Effort) -> Vec<Purchase> {
+    let mut left = vec![0; rows.len()];
+    kinds.iter().flat_map(|kind| &kind.rows).for_each(|&row| left[row] = rows[row].count);
+    let cost = |bought: &[Purchase]| {
+        bought.iter().map(|(it, times)| kinds[it.kind].cost * f64::from(*times)).sum::<f64>()
+    };
 
     let (mut bought, mut known) = (Vec::new(), Vec::new());
-    let mut rounds = FIRST_ROUNDS;
+    let mut best: Option<Vec<Purchase>> = None;
     while left.iter().any(|&count| count > 0) {
-        let rest = Residual::new(rows, kinds, &left);
-        let program = rest.relax(&known, rounds);
-        rounds = LATER_ROUNDS;
-        known = rest.promising(&program);
+        // What is bought so far, with a quick packing of the rest, is always a whole answer.
+        let rest = Residual::new(rows, kinds, &left, effort);
+        let (quick, bound) = rest.pack_quickly();
+        let whole = [&bought[..], &quick[..]].concat();
+        let best = best.get_or_insert_with(|| whole.clone());
+        if cost(&whole) < cost(best) {
+            *best = whole;
+        }
+        if effort.is_not_worth(cost(best) - cost(&bought) - bound) {
+            break;
+        }
 
-        let mut used: Vec<(Pattern, f64)> =
-            program.solution().map(|(p, times)| (rest.widen(p), times)).collect();
-        used.sort_by(|a, b| b.1.total_cmp(&a.1));
-        let whole = used.iter().take_while(|(_, times)| *times > 1.0 - 1e-6).count();
-        if whole == 0 {
-            // Dear nodes go first, while there are still small pods to fill them with.
-            let merit =
-                |(pattern, times): &(Pattern, f64)| times * times * kinds[pattern.kind].cost.sqrt();
-            used.sort_by(|a, b| merit(b).total_cmp(&merit(a)));
-        }
+        known.extend(quick.into_iter().map(|(pattern, _)| pattern));
+        let program = rest.relax(&known, effort.left() / if bought.is_empty() { 2 } else { 4 });
+        known = rest.promising(&program);
         let before = bought.len();
-        let batch = if whole > 0 { whole } else { 1 + used.len() / 16 };
-        for (pattern, times) in used.into_iter().take(batch) {
-            let possible =
-                pattern.pods.iter().map(|&(row, count)| left[row] / count).min().unwrap_or(0);
-            let times = ((times + 1e-6) as u32).max(1).min(possible);
-            if times > 0 {
-                pattern.pods.iter().for_each(|&(row, count)| left[row] -= count * times);
-                bought.push((pattern, times));
-            }
-        }
+        buy_surest(&rest, &program, &mut left, &mut bought);
         if bought.len() == before {
             break;
         }
     }
-    bought
+    let is_whole = left.iter().all(|&count| count == 0);
+    best.filter(|best| !is_whole || cost(best) < cost(&bought)).unwrap_or(bought)
+}
+
+/// Buys the whole part of the solution, or if there is none, the patterns nearest to whole.
+fn buy_surest(rest: &Residual, program: &Program, left: &mut [u32], bought: &mut Vec<Purchase>) {
+    let mut used: Vec<(Pattern, f64)> =
+        program.solution().map(|(it, times)| (rest.widen(it), times + 1e-6)).collect();
+    if used.iter().any(|(_, times)| *times >= 1.0) {
+        used.retain(|(_, times)| *times >= 1.0);
+    } else {
+        // Dear nodes go first, while there are still small pods to fill them with.
+        let merit = |(it, times): &(Pattern, f64)| times * times * rest.kinds[it.kind].cost.sqrt();
+        used.sort_by(|a, b| merit(b).total_cmp(&merit(a)));
+        used.truncate(1 + used.len() / if rest.effort.left() > 0 { 16 } else { 6 });
+    }
+    for (pattern, times) in used {
+        let possible = pattern.pods.iter().map(|&(row, count)| left[row] / count).min();
+        let times = (times as u32).max(1).min(possible.unwrap_or(0));
+        if times > 0 {
+            pattern.pods.iter().for_each(|&(row, count)| left[row] -= count * times);
+            bought.push((pattern, times));
+        }
+    }
 }
 
 /// The problem for the pods that are left, with its rows numbered afresh.
-struct Residual {
+struct Residual<'e> {
+    effort: &'e Effort,
     rows: Vec<Row>,
     kinds: Vec<Kind>,
     /// By row, its number in the whole problem.
@@ -70,8 +85,8 @@ struct Residual {
     renumbered: Vec<Option<usize>>,
 }
 
-impl Residual {
-    fn new(rows: &[Row], kinds: &[Kind], left: &[u32]) -> Self {
+impl<'e> Residual<'e> {
+    fn new(rows: &[Row], kinds: &[Kind], left: &[u32], effort: &'e Effort) -> Self {
         let original: Vec<usize> = (0..rows.len()).filter(|&row| left[row] > 0).collect();
         let mut renumbered = vec![None; rows.len()];
         original.iter().enumerate().for_each(|(new, &old)| renumbered[old] = Some(new));
@@ -80,20 +95,29 @@ impl Residual {
             room: kind.room.clone(),
             cost: kind.cost,
         };
-        Self {
-            rows: original
-                .iter()
-                .map(|&row| Row { count: left[row], ..rows[row].clone() })
-                .collect(),
-            kinds: kinds.iter().map(narrow).collect(),
-            original,
-            renumbered,
-        }
+        effort.spend(rows.len() * kinds.len());
+        let rows: Vec<Row> =
+            original.iter().map(|&row| Row { count: left[row], ..rows[row].clone() }).collect();
+        let kinds: Vec<Kind> = kinds.iter().map(narrow).collect();
+        Self { effort, rows, kinds, original, renumbered }
     }
 
     fn widen(&self, pattern: &Pattern) -> Pattern {
         let pods = pattern.pods.iter().map(|&(row, count)| (self.original[row], count)).collect();
         Pattern { kind: pattern.kind, pods }
+    }
+
+    /// A whole packing, and a lower bound on the cost of any.
+    fn pack_quickly(&self) -> (Vec<Purchase>, f64) {
+        if let Some(patterns) = exact::solve(&self.rows, &self.kinds) {
+            let cost = patterns.iter().map(|pattern| self.kinds[pattern.kind].cost).sum();
+            return (patterns.iter().map(|pattern| (self.widen(pattern), 1)).collect(), cost);
+        }
+        let prices = greedy::fluid_prices(&self.rows, &self.kinds, self.effort);
+        let bought = greedy::cover(&self.rows, &self.kinds, &prices, self.effort);
+        let bound =
+            self.rows.iter().zip(prices).map(|(row, price)| price * f64::from(row.count)).sum();
+        (bought.iter().map(|(pattern, times)| (self.widen(pattern), *times)).collect(), bound)
     }
 
     /// The columns worth carrying into the next residual problem.
@@ -108,7 +132,9 @@ impl Residual {
             .collect()
     }
 
-    fn relax(&self, known: &[Pattern], rounds: usize) -> Program {
+    /// Solves the linear program, generating columns for about that many steps.
+    fn relax(&self, known: &[Pattern], steps: u64) -> Program {
+        let stop_at = self.effort.left() - steps;
         let counts: Vec<u32> = self.rows.iter().map(|row| row.count).collect();
         let mut program = Program::new(&counts, self.single_row_patterns());
         let mut seen: FxHashSet<Pattern> =
@@ -132,15 +158,17 @@ impl Residual {
                 },
             );
         }
-        program.optimize();
+        program.optimize(self.effort);
 
         let mut idle = 0;
-        for _ in 0..rounds {
-            let (cost, columns) = (program.cost(), program.columns.len());
-            self.bargains(&program).into_iter().for_each(|pattern| offer(&mut program, pattern));
-            program.optimize();
+        for round in 0.. {
+            let cost = program.cost();
+            self.bargains(&program, round, idle > 0)
+                .into_iter()
+                .for_each(|pattern| offer(&mut program, pattern));
+            program.optimize(self.effort);
             idle = if program.cost() > cost * (1.0 - WORTHWHILE) { idle + 1 } else { 0 };
-            if program.columns.len() == columns || idle == 3 {
+            if idle == 4 || (round > 0 && self.effort.left() <= stop_at) {
                 break;
             }
         }
@@ -152,7 +180,7 @@ impl Residual {
         let mut best = vec![(f64::INFINITY, 0, 1); self.rows.len()];
         let prices = vec![0.0; self.rows.len()];
         for (number, kind) in self.kinds.iter().enumerate() {
-            let knapsack = Knapsack::new(&self.rows, kind, &prices);
+            let knapsack = Knapsack::new(&self.rows, kind, &prices, self.effort);
             for &row in &kind.rows {
                 let count = knapsack.space_for(row, &[], &kind.room);
                 if kind.cost / f64::from(count) < best[row].0 {
@@ -160,48 +188,48 @@ impl Residual {
                 }
             }
         }
-        let column = |(row, (_, kind, count))| {
-            (Pattern { kind, pods: vec![(row, count)] }, self.kinds[kind as usize].cost)
+        let column = |(row, (_, kind, count)): (usize, (f64, usize, u32))| {
+            (Pattern { kind, pods: vec![(row, count)] }, self.kinds[kind].cost)
         };
         best.into_iter().enumerate().map(column).collect()
     }
 
     /// Patterns that are worth more than they cost at the program's prices.
-    fn bargains(&self, program: &Program) -> Vec<Pattern> {
-        let knapsack = |kind: usize| Knapsack::new(&self.rows, &self.kinds[kind], &program.prices);
+    fn bargains(&self, program: &Program, round: usize, thorough: bool) -> Vec<Pattern> {
+        let knapsack = |kind: usize| {
+            Knapsack::new(&self.rows, &self.kinds[kind], &program.prices, self.effort)
+        };
+        // Of a long list of kinds, each round looks at a different part.
+        let stride = self.kinds.len().div_ceil(64);
         let mut starts = Vec::new();
-        for (number, kind) in self.kinds.iter().enumerate() {
+        for (number, kind) in self.kinds.iter().enumerate().skip(round % stride).step_by(stride) {
             let knapsack = knapsack(number);
             if knapsack.ceiling() > kind.cost {
-                let (pods, worth) = knapsack.fill(&[]);
+                let (pods, worth) = knapsack.fill();
                 starts.push((worth / kind.cost, Pattern { kind: number, pods }));
             }
         }
         starts.sort_by(|a, b| b.0.total_cmp(&a.0));
-        starts.truncate(12);
+        let mut found: Vec<Pattern> =
+            starts.into_iter().take(POLISHED).map(|start| start.1).collect();
         // A pattern in use is worth exactly its cost, so any improvement on it is a bargain.
-        let starts =
-            starts.iter().map(|start| &start.1).chain(program.solution().map(|used| used.0));
-        starts
-            .map(|start| knapsack(start.kind).polish(start.kind, &start.pods))
-            .filter(|(pattern, worth)| *worth > self.kinds[pattern.kind].cost * (1.0 + TOLERANCE))
-            .map(|(pattern, _)| pattern)
+        let stride = self.rows.len().div_ceil(POLISHED);
+        found.extend(
+            program.solution().skip(round % stride).step_by(stride).map(|used| used.0.clone()),
+        );
+        let refine = |it: Pattern| knapsack(it.kind).refine(it, thorough);
+        found
+            .into_iter()
+            .map(refine)
+            .filter(|it| it.worth(&program.prices) > self.kinds[it.kind].cost * (1.0 + TOLERANCE))
             .collect()
     }
 
     /// Moves a pattern to the cheapest kind that holds it.
     fn downsize(&self, mut pattern: Pattern) -> Pattern {
-        let mut load = vec![0; self.kinds[pattern.kind].room.len()];
-        for &(row, count) in &pattern.pods {
-            load.iter_mut()
-                .zip(&self.rows[row].demand)
-                .for_each(|(load, demand)| *load += demand * i64::from(count));
-        }
-        let holds = |kind: &Kind| {
-            amounts::fits(&load, &kind.room)
-                && pattern.pods.iter().all(|pods| kind.rows.binary_search(&pods.0).is_ok())
-        };
-        pattern.kind = self.kinds[..pattern.kind].iter().position(holds).unwrap_or(pattern.kind);
+        self.effort.spend(pattern.kind);
+        let cheaper = super::cheapest_kind(&self.rows, &self.kinds[..pattern.kind], &pattern.pods);
+        pattern.kind = cheaper.unwrap_or(pattern.kind);
         pattern
     }
 }

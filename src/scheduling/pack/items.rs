@@ -120,10 +120,12 @@ impl<'w> Items<'w> {
         let grains =
             [(true, &capped[..], 0), (false, &capped[..], 0), (false, few, 0), (false, fewer, 0)];
         let coarser = [16, 8, 4, 2].map(|steps| (false, fewer, steps));
+        // Pins and small caps are worth a few more rows, not several times as many.
+        let affordable = (self.rows(false, fewer, 0).len() * 5 / 4).clamp(MAX_ROWS / 4, MAX_ROWS);
         let mut rows = Vec::new();
         for (pins, capped, steps) in grains.into_iter().chain(coarser) {
             rows = self.rows(pins, capped, steps);
-            if rows.len() <= MAX_ROWS {
+            if rows.len() <= affordable {
                 break;
             }
         }

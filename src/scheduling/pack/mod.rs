@@ -5,11 +5,15 @@
 //! only if it is better and within the pools' limits.
 
 mod columns;
+mod effort;
+mod exact;
+mod greedy;
 mod items;
 mod knapsack;
 mod seating;
 mod simplex;
 
+use self::effort::Effort;
 use self::items::Items;
 use self::seating::Seating;
 use super::amounts::{self, Amounts};
@@ -33,12 +37,29 @@ struct Row {
     cap: Option<(usize, u32)>,
 }
 
+/// A pattern, and how many nodes to fill that way.
+type Purchase = (simplex::Pattern, u32);
+
 /// A node that the linear program can buy.
 struct Kind {
     /// The rows that may use it and that fit, in order.
     rows: Vec<usize>,
     room: Amounts,
     cost: f64,
+}
+
+/// The first of the kinds that holds so many of each row.
+fn cheapest_kind(rows: &[Row], kinds: &[Kind], pods: &[(usize, u32)]) -> Option<usize> {
+    let mut load = vec![0_i64; rows[0].demand.len()];
+    for &(row, count) in pods {
+        for (load, demand) in load.iter_mut().zip(&rows[row].demand) {
+            *load = load.saturating_add(demand.saturating_mul(count.into()));
+        }
+    }
+    kinds.iter().position(|kind| {
+        amounts::fits(&load, &kind.room)
+            && pods.iter().all(|pods| kind.rows.binary_search(&pods.0).is_ok())
+    })
 }
 
 /// `limits` counts the bins before, and the drafts after.
@@ -107,8 +128,17 @@ fn improve(
     drafts.iter().for_each(|draft| after.charge_offer(world, draft.offer, -1));
     let affordable = |offer| offers.has(offer) && after.exceeded_by(world, offer, None).is_none();
     let offers = Bits::from_fn(world.market.offers.len(), affordable);
-    let repacked =
-        Seating::arrange(world, Items::new(world, drafts, &offers), surcharge, &mut after)?;
+    let effort = Effort::new(
+        drafts.iter().map(|draft| draft.seats.len()).sum(),
+        cost(world, drafts).0.dollars(),
+    );
+    let repacked = Seating::arrange(
+        world,
+        Items::new(world, drafts, &offers),
+        surcharge,
+        &effort,
+        &mut after,
+    )?;
     if cost(world, &repacked) > cost(world, drafts) {
         return Some(drafts.to_vec());
     }

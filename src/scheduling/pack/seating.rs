@@ -8,6 +8,7 @@ use super::super::bits::Bits;
 use super::super::limits::Limits;
 use super::super::tally::Tally;
 use super::super::world::World;
+use super::effort::Effort;
 use super::items::{Block, Item, Items};
 use super::{Kind, Row, columns};
 use crate::model::instance::Price;
@@ -42,12 +43,13 @@ impl<'w, 'a> Seating<'w, 'a> {
         world: &'w World<'a>,
         items: Items<'w>,
         surcharge: Price,
+        effort: &Effort,
         limits: &mut Limits,
     ) -> Option<Vec<Draft>> {
         let mut seating = Self { world, items, tables: Vec::new() };
         for _ in 0..ROUNDS {
             for block in seating.items.blocks() {
-                seating.seat_block(block, surcharge);
+                seating.seat_block(block, surcharge, effort);
             }
             seating.fill_gaps();
         }
@@ -56,12 +58,12 @@ impl<'w, 'a> Seating<'w, 'a> {
         seating.finish(limits)
     }
 
-    fn seat_block(&mut self, mut block: Block, surcharge: Price) {
+    fn seat_block(&mut self, mut block: Block, surcharge: Price, effort: &Effort) {
         let (world, market) = (self.world, &self.world.market);
         let (offers, kinds) = self.kinds(&block, surcharge);
         let rows: Vec<Row> = block.iter().map(|row| row.0.clone()).collect();
         let mut twins = FxHashMap::default();
-        for (mut pattern, times) in columns::solve(&rows, &kinds) {
+        for (mut pattern, times) in columns::solve(&rows, &kinds, effort) {
             let model = offers[pattern.kind];
             let twins = twins.entry(model).or_insert_with(|| {
                 let is_twin = |&other: &usize| {

@@ -5,6 +5,8 @@
 //! inverse is enough. Rounding errors can only make a plan dearer: whole patterns are checked in
 //! integers.
 
+use super::effort::Effort;
+
 /// The content of one node.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Pattern {
@@ -76,7 +78,7 @@ impl Program {
         self.basis.iter().zip(&self.values).map(cost).sum()
     }
 
-    pub fn optimize(&mut self) {
+    pub fn optimize(&mut self, effort: &Effort) {
         // The bound ends a cycle of degenerate pivots; the solution is feasible throughout.
         let mut pivots_left = 30 * self.basis.len() + 30;
         loop {
@@ -93,6 +95,8 @@ impl Program {
             {
                 pivots_left -= 1;
             }
+            let rows = self.basis.len();
+            effort.spend(self.columns.len() * 4 + (before - pivots_left) * (200 + rows * rows / 6));
             if pivots_left == before {
                 return;
             }
