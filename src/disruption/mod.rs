@@ -13,6 +13,9 @@ pub mod removal;
 mod rotation;
 mod worth;
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -26,6 +29,7 @@ use self::worth::Judge;
 use crate::model::budget::Reason;
 use crate::model::instance::Price;
 use crate::model::node::Node;
+use crate::model::pod::Pdb;
 use crate::model::snapshot::Snapshot;
 pub use crate::scheduling::trial::{Destination, Move};
 use crate::scheduling::{NewNode, trial};
@@ -111,6 +115,17 @@ pub fn confirm(
     reason: Reason,
     now: Timestamp,
 ) -> Result<(), Blocker> {
+    // An allowance that another removal has just spent will come back. The drain can wait for it,
+    // which is cheaper than giving up a replacement that is already running.
+    let lasting: Vec<Pdb> = snapshot
+        .pdbs
+        .iter()
+        .map(|pdb| Pdb {
+            disruptions_allowed: pdb.disruptions_allowed.max(pdb.recovers.into()),
+            ..pdb.clone()
+        })
+        .collect();
+    let mut protection = Protection::new(&lasting);
     let mut needing_room = Vec::new();
     for (at, node) in
         snapshot.nodes.iter().enumerate().filter(|(_, node)| names.contains(&node.name))
@@ -118,7 +133,7 @@ pub fn confirm(
         let claim = node.claim.as_ref();
         let has_deadline = matches!(reason, Reason::Drifted | Reason::Expired)
             && claim.is_some_and(|claim| claim.termination_grace_period.is_some());
-        let mut blockers = blockers_on(snapshot, node, now);
+        let mut blockers = protection.blockers(node, now);
         blockers.retain(|blocker| !has_deadline || *blocker == Blocker::NodeAnnotation);
         if reason == Reason::Empty {
             blockers.extend(pass::occupant(node).map(|pod| Blocker::NotEmpty { pod: pod.id() }));

@@ -150,6 +150,8 @@ pub struct Pdb {
     pub name: String,
     pub selector: Selector,
     pub disruptions_allowed: u32,
+    /// It allows a disruption once all of its pods are healthy.
+    pub recovers: bool,
     /// `unhealthyPodEvictionPolicy: AlwaysAllow`.
     pub always_evicts_unready: bool,
 }

@@ -2,15 +2,15 @@
 
 use std::fmt;
 
-use super::amounts;
-use super::bins;
 use super::bits::Bits;
 use super::classes::Class;
 use super::placer::Placer;
 use super::rules::{Members, Rule, RuleKind};
 use super::sites::Place;
 use super::world::World;
-use crate::model::labels::{self, Labels, Requirement, Selector};
+use super::{amounts, bins, market, variants};
+use crate::model::labels::{self, Requirement, Selector};
+use crate::model::pool::Pool;
 use crate::model::resources::{self, Resources};
 use crate::model::taint::Taint;
 
@@ -30,12 +30,16 @@ pub enum Refusal {
     Taint(Taint),
     #[error("no instance type satisfies its own requirement {0}")]
     Contradiction(Requirement),
+    #[error("its own requirements on one label contradict each other")]
+    Conflict,
     #[error("its provider offers it no instance type")]
     NoInstanceTypes,
     #[error("none of its nodes would satisfy {0}")]
     Labels(String),
     #[error("it is static, and its nodes have no room")]
     Static,
+    #[error("none of its instance types that suit the pod has {0}")]
+    Lacks(String),
     #[error("no instance type has room for {needed}{most}")]
     TooLarge { needed: String, most: String },
     #[error("it is not launching nodes: {0}")]
@@ -146,7 +150,9 @@ fn matching(world: &World, class: &Class, at: usize) -> Result<Bits, Refusal> {
     if let Some(taint) = filter.untolerated(&world.pool(at).template.taints) {
         return Err(Refusal::Taint(taint.clone()));
     }
-    let mut offers = some(market.of_pool[at].clone(), || why_empty(world, at))?;
+    let mut offers = some(market.of_pool[at].clone(), || {
+        why_barren(world.pool(at)).unwrap_or(Refusal::Conflict)
+    })?;
     let single = filter.clauses.iter().filter(|clause| clause.len() == 1);
     for requirement in
         single.flat_map(|clause| clause[0].0.iter().cloned()).chain(filter.key_requirements())
@@ -162,32 +168,35 @@ fn matching(world: &World, class: &Class, at: usize) -> Result<Bits, Refusal> {
     Ok(offers)
 }
 
-/// Why a pool has no offer at all: the first of its requirements that leaves none.
-pub fn why_empty(world: &World, at: usize) -> Refusal {
-    let pool = world.pool(at);
-    if let Some(why) = pool.paused.as_ref().filter(|_| pool.instance_types.is_empty()) {
-        return Refusal::Paused(why.clone());
-    }
-    let mut left: Vec<Labels> = (pool.instance_types.iter())
-        .flat_map(|machine| machine.offerings.iter().map(|offering| machine.labels_in(offering)))
+/// Why no instance type can ever serve the pool: the first of its requirements that leaves none.
+pub fn why_barren(pool: &Pool) -> Option<Refusal> {
+    let mut left: Vec<_> = (pool.instance_types.iter())
+        .flat_map(|machine| machine.offerings.iter().map(move |offering| (machine, offering)))
         .collect();
-    let known = |r: &&Requirement| {
-        labels::describes_machine(&r.key)
-            || pool.instance_types.iter().any(|m| m.labels.contains_key(&r.key))
-    };
-    let stated = !left.is_empty();
-    let culprit = pool.template.requirements.iter().filter(known).find(|requirement| {
-        left.retain(|labels| requirement.matches(labels));
+    if left.is_empty() {
+        return Some(pool.paused.clone().map_or(Refusal::NoInstanceTypes, Refusal::Paused));
+    }
+    let template = &pool.template;
+    let stated = template.labels.iter().map(|(key, value)| Requirement::equals(key, value));
+    let mut requirements = template.requirements.iter().cloned().chain(stated);
+    let culprit = requirements.find(|it| {
+        if !variants::is_free_label(pool, &it.key) {
+            left.retain(|(machine, offering)| {
+                it.admits(market::label(&template.labels, machine, offering, &it.key))
+            });
+        }
         left.is_empty()
     });
-    culprit.filter(|_| stated).cloned().map_or(Refusal::NoInstanceTypes, Refusal::Contradiction)
+    culprit.map(Refusal::Contradiction)
 }
 
 fn too_large(world: &World, demand: &[i64], offers: &Bits) -> Refusal {
     let (mut needed, mut most) = (Resources::default(), Vec::new());
     for (dimension, name) in world.dimensions.names.iter().enumerate() {
         let largest = offers.iter().map(|offer| world.room(offer)[dimension]).max().unwrap_or(0);
-        if demand[dimension] > largest {
+        if demand[dimension] > 0 && largest == 0 && dimension > amounts::PODS {
+            return Refusal::Lacks(name.clone());
+        } else if demand[dimension] > largest {
             most.push(format!("{name}={}", resources::format(name, largest)));
         }
         needed.set(name, demand[dimension]);

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
-use super::amounts::{self, Amounts};
+use super::amounts::{self, Amounts, CPU, MEMORY};
 use super::classes::{Class, Level};
 use super::sizing;
 use super::tally::Tally;
@@ -69,6 +69,9 @@ pub struct Hosts {
     tentative: FxHashMap<usize, Host>,
     /// The fullest first, which leaves the emptiest free to go.
     order: Vec<usize>,
+    /// In that order, the CPU and memory that each began with: enough to skip most full nodes
+    /// without leaving the cache.
+    at_most: Vec<(i64, i64)>,
     shortlists: FxHashMap<usize, Shortlist>,
 }
 
@@ -79,10 +82,18 @@ impl Hosts {
         order.sort_by_cached_key(|&at| {
             let (node, free) = (world.nodes[at], &settled[at].free);
             let share = |free: i64, all: i64| (1e6 * free as f64 / all.max(1) as f64) as i64;
-            let cpu = share(free[amounts::CPU], node.allocatable.cpu);
-            (node.is_starting(), cpu.min(share(free[amounts::MEMORY], node.allocatable.memory)))
+            let cpu = share(free[CPU], node.allocatable.cpu);
+            (node.is_starting(), cpu.min(share(free[MEMORY], node.allocatable.memory)))
         });
-        Self { settled, tentative: FxHashMap::default(), order, shortlists: FxHashMap::default() }
+        let at_most =
+            order.iter().map(|&at| (settled[at].free[CPU], settled[at].free[MEMORY])).collect();
+        Self {
+            settled,
+            tentative: FxHashMap::default(),
+            order,
+            at_most,
+            shortlists: FxHashMap::default(),
+        }
     }
 
     /// From now on, a pod must also leave the room that the node's sizing profile asks for.
@@ -131,7 +142,12 @@ impl Hosts {
                     continue;
                 }
                 None => {
-                    let skipped = self.order[list.asked..].iter().position(|&at| settled_takes(at));
+                    let (cpu, memory) = (class.demand[CPU], class.demand[MEMORY]);
+                    let mut unasked =
+                        self.at_most[list.asked..].iter().zip(&self.order[list.asked..]);
+                    let skipped = unasked.position(|(most, &at)| {
+                        cpu <= most.0 && memory <= most.1 && settled_takes(at)
+                    });
                     list.asked =
                         skipped.map_or(self.order.len(), |skipped| list.asked + skipped + 1);
                     list.nodes.push_back(skipped.map(|_| self.order[list.asked - 1])?);

@@ -57,7 +57,9 @@ impl<'a> Market<'a> {
         }
         offers.sort_by_cached_key(|offer| {
             let size = (offer.machine.allocatable.cpu, offer.machine.allocatable.memory);
-            (offer.offering.price, Reverse(size), Reverse(&pools[offer.pool].name))
+            let name =
+                (Reverse(&pools[offer.pool].name), &offer.machine.name, &offer.offering.zone);
+            (offer.offering.price, Reverse(size), name)
         });
         let select =
             |keep: &dyn Fn(&Offer) -> bool| Bits::from_fn(offers.len(), |at| keep(&offers[at]));
@@ -170,7 +172,7 @@ fn admitted<'a>(
         .filter(move |(machine, offering)| holds(&by_offering, machine, offering))
 }
 
-fn label<'l>(
+pub fn label<'l>(
     variant: &'l Labels,
     machine: &'l InstanceType,
     offering: &'l Offering,

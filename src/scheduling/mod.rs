@@ -28,6 +28,11 @@ pub mod trial;
 mod variants;
 mod world;
 
+#[cfg(test)]
+pub mod testing;
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -35,7 +40,7 @@ use jiff::Timestamp;
 use rustc_hash::FxHashMap;
 
 use self::bins::Draft;
-pub use self::cause::Cause;
+pub use self::cause::{Cause, why_barren};
 use self::launch::Fallbacks;
 pub use self::launch::NewNode;
 use self::placer::{Placer, Terms};

@@ -26,11 +26,7 @@ pub fn of(pool: &Pool, interest: &Interest) -> Vec<Labels> {
     base.insert(template.node_class.label_key(), template.node_class.name.clone());
 
     let mut keys: BTreeSet<&str> = template.requirements.iter().map(|r| r.key.as_str()).collect();
-    keys.retain(|&key| {
-        !labels::describes_machine(key)
-            && !base.contains_key(key)
-            && !pool.instance_types.iter().any(|kind| kind.labels.contains_key(key))
-    });
+    keys.retain(|&key| is_free_label(pool, key) && !base.contains_key(key));
     let mut variants = vec![base];
     for key in keys {
         let values = choices(pool, key, interest);
@@ -46,6 +42,13 @@ pub fn of(pool: &Pool, interest: &Interest) -> Vec<Labels> {
             .collect();
     }
     variants
+}
+
+/// Whether the label's value is for the planner to choose.
+pub fn is_free_label(pool: &Pool, key: &str) -> bool {
+    !labels::describes_machine(key)
+        && !pool.template.labels.contains_key(key)
+        && !pool.instance_types.iter().any(|machine| machine.labels.contains_key(key))
 }
 
 /// One value, or absence, for each way in which the pods' requirements can come out.

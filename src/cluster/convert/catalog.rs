@@ -1,6 +1,6 @@
 //! Instance types from a CSV catalog, and the zones and spot prices that a simulation adds.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use super::text;
 use crate::model::instance::{CapacityType, InstanceType, Offering, Price};
@@ -16,7 +16,7 @@ const REQUIRED: [&str; 4] = ["name", "vcpu", "memory_mib", "on_demand_price"];
 const MIB: i64 = 1 << 20;
 /// A disk belongs to the node class, not the instance type, so a catalog rarely states one.
 const DEFAULT_DISK_MIB: i64 = 100 * 1024;
-const SPOT_PERCENT: u32 = 40;
+pub const SPOT_PERCENT: u32 = 40;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Entry {
@@ -50,9 +50,9 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Entry>, CatalogError> {
     let mut reader = csv::ReaderBuilder::new();
     reader.delimiter(delimiter).has_headers(false).flexible(true).trim(csv::Trim::All);
 
-    let mut columns = HashMap::new();
+    let mut columns = BTreeMap::new();
     let mut width = 0;
-    let mut lines = HashMap::new();
+    let mut lines = BTreeMap::new();
     let mut entries = Vec::new();
     for record in reader.from_reader(text.as_bytes()).records() {
         let record = record?;
@@ -89,7 +89,7 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Entry>, CatalogError> {
 }
 
 struct Line<'a> {
-    columns: &'a HashMap<String, usize>,
+    columns: &'a BTreeMap<String, usize>,
     record: &'a csv::StringRecord,
     decimal_comma: bool,
 }
@@ -131,6 +131,11 @@ impl Line<'_> {
             _ => ("nvidia", "nvidia.com/gpu"),
         };
         capacity.set(resource, gpus);
+        let is_resource =
+            |name: &&String| name.contains('/') || name.starts_with(resources::VOLUMES_PREFIX);
+        for name in self.columns.keys().filter(is_resource) {
+            capacity.set(name, self.number(name, 0)?.unwrap_or(capacity.get(name)));
+        }
 
         let mut allocatable = capacity.clone();
         allocatable.cpu = self.number("allocatable_cpu_milli", 0)?.unwrap_or(cpu);

@@ -1,13 +1,17 @@
 //! From Kubernetes objects, manifests and catalogs to the model.
 
 pub mod catalog;
+pub mod manifests;
 pub mod node;
 pub mod pod;
 pub mod pool;
 mod selector;
 pub mod storage;
-pub mod template;
+mod template;
 mod text;
+
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 

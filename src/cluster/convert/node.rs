@@ -87,6 +87,7 @@ pub fn pdb(budget: &PodDisruptionBudget) -> Pdb {
         disruptions_allowed: current
             .and_then(|status| status.disruptions_allowed.try_into().ok())
             .unwrap_or(0),
+        recovers: budget.status.as_ref().is_some_and(|it| it.expected_pods > it.desired_healthy),
         always_evicts_unready: spec.and_then(|it| it.unhealthy_pod_eviction_policy.as_deref())
             == Some("AlwaysAllow"),
     }
