@@ -29,6 +29,7 @@ pub enum Blocker {
     },
     /// A pending or displaced pod is expected on it.
     Awaited,
+    Followed,
     RolledBack {
         until: Timestamp,
     },
@@ -112,7 +113,7 @@ impl Blocker {
             Self::NodeAnnotation => "NodeAnnotation",
             Self::Held { .. } => "Held",
             Self::Pdb { .. } | Self::OverlappingPdbs { .. } => "PodDisruptionBudget",
-            Self::Awaited => "Nominated",
+            Self::Awaited | Self::Followed => "Nominated",
             Self::RolledBack { .. } => "RolledBack",
             Self::Budget { .. }
             | Self::BrokenBudget(_)
@@ -161,6 +162,9 @@ impl fmt::Display for Blocker {
                     out,
                     "pod {pod} has more than one PodDisruptionBudget, so it cannot be evicted"
                 )
+            }
+            Self::Followed => {
+                write!(out, "a pod on its way to a node has affinity to one of its pods")
             }
             Self::Awaited => write!(out, "a pod that needs a node is expected on it"),
             Self::RolledBack { .. } => {

@@ -140,6 +140,7 @@ impl From<Misfit> for Blocker {
     fn from(misfit: Misfit) -> Self {
         match misfit {
             Misfit::Unschedulable { pod, cause } => Self::Unschedulable { pod, cause },
+            Misfit::Followed => Self::Followed,
             Misfit::TooManyNodes => Self::NeedsSeveralNodes,
         }
     }

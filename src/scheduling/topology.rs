@@ -128,6 +128,10 @@ impl Topology {
         level.rules.iter().find(|rule| !holds(rule)).copied()
     }
 
+    pub fn members(&self, group: usize, domain: usize) -> i32 {
+        self.0[group].by_domain[domain].members
+    }
+
     /// The first pod of a group that attracts itself may go anywhere.
     pub fn is_founder(&self, class: &Class, rule: &Rule) -> bool {
         rule.kind == RuleKind::Join

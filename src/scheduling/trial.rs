@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use rustc_hash::FxHashSet;
 
 use super::bins::{Bins, Draft};
 use super::bits::Bits;
@@ -14,6 +15,7 @@ use super::cause::{self, Cause};
 use super::launch::{self, Fallbacks, NewNode};
 use super::limits::Limits;
 use super::placer::{Placer, Terms};
+use super::rules::RuleKind;
 use super::sites::Place;
 use super::world::World;
 use crate::model::instance::{CapacityType, Price};
@@ -43,6 +45,8 @@ pub enum Misfit {
     },
     /// It would take more new nodes than were allowed.
     TooManyNodes,
+    /// It would take from a domain the last pod that an earlier move counts on joining.
+    Followed,
 }
 
 #[derive(Clone, Copy)]
@@ -59,6 +63,8 @@ pub struct Trials<'w, 'a> {
     now: Timestamp,
     /// By node: some pod is on its way there.
     awaited: Vec<bool>,
+    /// The groups and domains that pods on their way have affinity to.
+    joined: FxHashSet<(usize, usize)>,
 }
 
 /// Runs `work` with the pending pods, and those of leaving nodes, already given what room there is.
@@ -66,7 +72,12 @@ pub fn with<T>(snapshot: &Snapshot, now: Timestamp, work: impl FnOnce(&mut Trial
     let nodes = snapshot.nodes.iter().collect();
     let world = World::new(snapshot, nodes, |node| node.leaving || node.claim.is_some());
     let (placer, _) = settle(&world, now);
-    let mut trials = Trials { placer, now, awaited: vec![false; snapshot.nodes.len()] };
+    let mut trials = Trials {
+        placer,
+        now,
+        awaited: vec![false; snapshot.nodes.len()],
+        joined: FxHashSet::default(),
+    };
     trials.note_arrivals();
     // Room that is only promised must not justify evicting a pod that runs.
     (0..snapshot.nodes.len())
@@ -134,7 +145,12 @@ impl<'w, 'a> Trials<'w, 'a> {
                 left = outcome.trials.placer.place(&pods, Terms { offers: &common, ..terms });
             }
         }
-        let Some(&pod) = left.first() else { return Ok(outcome) };
+        let Some(&pod) = left.first() else {
+            let Trials { placer, joined, .. } = &*outcome.trials;
+            let deserts =
+                joined.iter().any(|&(group, domain)| placer.topology.members(group, domain) == 0);
+            return if deserts { Err(Misfit::Followed) } else { Ok(outcome) };
+        };
         Err(match cause::diagnose(&outcome.trials.placer, world.class(pod)) {
             cause if cause.wants_only_another_node() => Misfit::TooManyNodes,
             cause => Misfit::Unschedulable { pod: world.pods[pod].id(), cause },
@@ -142,7 +158,15 @@ impl<'w, 'a> Trials<'w, 'a> {
     }
 
     fn note_arrivals(&mut self) {
-        for (_, place) in self.placer.journal.drain(..) {
+        let world = self.placer.world;
+        for (seat, place) in self.placer.journal.drain(..) {
+            let joins = seat.level(world).rules.iter().filter(|rule| rule.kind == RuleKind::Join);
+            let domains =
+                joins.filter_map(|rule| Some((rule.group, place.domain(world, rule.group)?)));
+            // A nominated pod was seated unchecked, and may have nobody to join.
+            self.joined.extend(
+                domains.filter(|&(group, domain)| self.placer.topology.members(group, domain) > 0),
+            );
             if let Place::Node(node) = place {
                 self.awaited[node] = true;
             }

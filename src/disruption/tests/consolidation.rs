@@ -198,6 +198,23 @@ fn a_replacement_stays_in_the_zone_that_a_later_pod_needs() {
 }
 
 #[test]
+fn a_pod_is_not_moved_away_from_one_that_is_coming_to_join_it() {
+    let mut snapshot = fleet(&[("c.16", 100, 1), ("c.2", 0, 0)]);
+    Arc::make_mut(&mut first_pod(&mut snapshot.nodes[0]).spec)
+        .preferred_node_terms
+        .push(one_of(ZONE, &["b"]));
+    snapshot.nodes[1].labels.insert("role".into(), "web".into());
+    let follower = PodSpec {
+        affinity: vec![term("app0", ZONE)],
+        node_selector: one_of("role", &["web"]),
+        ..spec(100, 1)
+    };
+    assert!(commands(&checked(&snapshot)).contains(&"Underutilized n0 -> c.2".to_owned()));
+    snapshot.pending = replicas("web", 1, follower);
+    assert_eq!(blocker(&checked(&snapshot), "n0"), Blocker::Followed);
+}
+
+#[test]
 fn a_node_that_a_pending_pod_will_use_stays() {
     let mut snapshot = fleet(&[("c.4", 0, 0)]);
     snapshot.pending = replicas("new", 1, spec(100, 1));
