@@ -119,13 +119,14 @@ impl<'w> Items<'w> {
         let fewer = &capped[..capped.len().min(1)];
         let grains =
             [(true, &capped[..], 0), (false, &capped[..], 0), (false, few, 0), (false, fewer, 0)];
-        let coarser = [16, 8, 4, 2].map(|steps| (false, fewer, steps));
+        let coarser = [16, 8, 4, 2, 1].map(|steps| (false, fewer, steps));
         // Pins and small caps are worth a few more rows, not several times as many.
         let affordable = (self.rows(false, fewer, 0).len() * 5 / 4).clamp(MAX_ROWS / 4, MAX_ROWS);
         let mut rows = Vec::new();
         for (pins, capped, steps) in grains.into_iter().chain(coarser) {
             rows = self.rows(pins, capped, steps);
-            if rows.len() <= affordable {
+            // Rows that are inexact anyway are better few and solved well.
+            if rows.len() <= if steps == 0 { affordable } else { MAX_ROWS * 2 / 5 } {
                 break;
             }
         }
@@ -157,12 +158,15 @@ impl<'w> Items<'w> {
             if at == rows.len() {
                 rows.push((Row { demand: item.demand.clone(), count: 0, cap }, set, Vec::new()));
             }
+            // A row has its pods' mean size. The largest would leave every node partly empty, while
+            // a pod that turns out not to fit is merely seated later.
             let (row, _, items) = &mut rows[at];
-            row.count += item.seats.len() as u32;
-            row.demand
-                .iter_mut()
-                .zip(&item.demand)
-                .for_each(|(most, own)| *most = (*most).max(*own));
+            let more = item.seats.len() as u32;
+            row.count += more;
+            for (mean, own) in row.demand.iter_mut().zip(&item.demand) {
+                *mean +=
+                    (i128::from(own - *mean) * i128::from(more) / i128::from(row.count)) as i64;
+            }
             items.push(number);
         }
         // The choosiest go first, and the rest fill the seats that those cannot take.
