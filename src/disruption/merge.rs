@@ -27,12 +27,15 @@ pub fn search<'p>(pass: &mut Pass<'p, '_, '_>, judge: &Judge, prospects: &[Prosp
         return;
     }
     let bundles = bundle::of_nodes(pass.trials, prospects.iter().map(|it| it.candidate.at));
+    // What each node would cost after consolidating it alone.
+    let floors: Vec<Price> =
+        prospects.iter().map(|it| it.candidate.price() - it.saving.unwrap_or_default()).collect();
     for seed in 0..prospects.len() {
         let Candidate { node, pool, .. } = prospects[seed].candidate;
         let must_stay_spot =
             node.capacity_type() == Some(CapacityType::Spot) && !pool.policy.spot_to_spot;
         if !must_stay_spot && is_free(pass, prospects[seed].candidate, &[]) {
-            let group = gather(pass, &prospects, &bundles, seed);
+            let group = gather(pass, &prospects, &bundles, &floors, seed);
             // The estimate knows nothing of topology, so a smaller group may succeed instead.
             let _ = attempt(pass, judge, &group)
                 || (group.len() > 2 && attempt(pass, judge, &group[..2]));
@@ -64,31 +67,30 @@ fn gather<'r, 'c, 'p>(
     pass: &Pass,
     prospects: &[&'r Prospect<'c, 'p>],
     bundles: &[Bundle],
+    floors: &[Price],
     seed: usize,
 ) -> Vec<&'r Prospect<'c, 'p>> {
-    // What a node would cost after consolidating it alone.
-    let floor =
-        |at: usize| prospects[at].candidate.price() - prospects[at].saving.unwrap_or_default();
     let mut partners = sample(seed, prospects.len());
     let (mut group, mut nodes) = (vec![prospects[seed]], vec![prospects[seed].candidate.node]);
     let (mut bundle, mut apart, mut price) =
-        (bundles[seed].clone(), floor(seed), prospects[seed].candidate.price());
+        (bundles[seed].clone(), floors[seed], prospects[seed].candidate.price());
     let (mut best_gain, mut best_len) = (Price(0), 1);
     while group.len() <= best_len + PATIENCE {
-        let mut best: Option<(Price, Price, usize)> = None;
-        partners.retain(|&partner| {
-            let together = bundle
-                .price_with(&bundles[partner])
-                .filter(|_| is_free(pass, prospects[partner].candidate, &nodes));
-            best = best.max(
-                together.map(|together| (apart + floor(partner) - together, together, partner)),
-            );
-            together.is_some()
-        });
-        let Some((gain, together, partner)) = best else { break };
-        partners.retain(|&other| other != partner);
+        let offer = |&partner: &usize| {
+            let together = bundle.price_with(&bundles[partner])?;
+            Some((apart + floors[partner] - together, together, partner))
+        };
+        let mut offers: Vec<_> = partners.iter().filter_map(offer).collect();
+        offers.sort_unstable();
+        // The dearer checks go from the best offer down. One that fails them would fail again.
+        let is_possible = |&(_, _, partner): &(Price, Price, usize)| {
+            bundle.admits(&bundles[partner]) && is_free(pass, prospects[partner].candidate, &nodes)
+        };
+        let Some(best) = offers.iter().rposition(is_possible) else { break };
+        let (gain, together, partner) = offers[best];
+        partners = offers[..best].iter().map(|offer| offer.2).collect();
         bundle.absorb(&bundles[partner]);
-        (apart, price) = (apart + floor(partner), price + prospects[partner].candidate.price());
+        (apart, price) = (apart + floors[partner], price + prospects[partner].candidate.price());
         group.push(prospects[partner]);
         nodes.push(prospects[partner].candidate.node);
         let least = price.percent(prospects[seed].candidate.pool.policy.min_saving_percent);

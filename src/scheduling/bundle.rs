@@ -78,12 +78,14 @@ impl Menu {
 }
 
 impl Bundle<'_> {
-    /// The price of one node for both bundles' pods, if there is one.
+    /// The price of one node that is large enough for both bundles' pods, if there is one.
     pub fn price_with(&self, other: &Self) -> Option<Price> {
-        let at = self
-            .search(other)
-            .filter(|_| other.presences.iter().all(|pod| self.tally.admits(pod)))?;
-        Some(self.world.market.price(self.menus[0].frontier[at]))
+        Some(self.world.market.price(self.menus[0].frontier[self.search(other)?]))
+    }
+
+    /// Whether the other's pods may share a node with these.
+    pub fn admits(&self, other: &Self) -> bool {
+        other.presences.iter().all(|pod| self.tally.admits(pod))
     }
 
     pub fn absorb(&mut self, other: &Self) {

@@ -47,6 +47,11 @@ impl Host {
         Self { open: !node.leaving && (node.ready || node.is_starting()), free, sized: None, tally }
     }
 
+    /// The most CPU and memory that it could take.
+    fn glance(&self) -> (i64, i64) {
+        if self.open { (self.free[CPU], self.free[MEMORY]) } else { (-1, -1) }
+    }
+
     pub fn takes(&self, world: &World, at: usize, class: &Class, level: &Level) -> bool {
         let sized = self.sized.as_ref().zip(world.pool_of[at]);
         self.open
@@ -69,8 +74,9 @@ pub struct Hosts {
     tentative: FxHashMap<usize, Host>,
     /// The fullest first, which leaves the emptiest free to go.
     order: Vec<usize>,
-    /// In that order, the CPU and memory that each began with: enough to skip most full nodes
-    /// without leaving the cache.
+    /// By node, its position in `order`.
+    rank: Vec<usize>,
+    /// In that order, each one's [`Host::glance`]: enough to skip full nodes without leaving the cache.
     at_most: Vec<(i64, i64)>,
     shortlists: FxHashMap<usize, Shortlist>,
 }
@@ -85,12 +91,14 @@ impl Hosts {
             let cpu = share(free[CPU], node.allocatable.cpu);
             (node.is_starting(), cpu.min(share(free[MEMORY], node.allocatable.memory)))
         });
-        let at_most =
-            order.iter().map(|&at| (settled[at].free[CPU], settled[at].free[MEMORY])).collect();
+        let at_most = order.iter().map(|&at| settled[at].glance()).collect();
+        let mut rank = vec![0; order.len()];
+        order.iter().enumerate().for_each(|(position, &at)| rank[at] = position);
         Self {
             settled,
             tentative: FxHashMap::default(),
             order,
+            rank,
             at_most,
             shortlists: FxHashMap::default(),
         }
@@ -179,7 +187,10 @@ impl Hosts {
     }
 
     pub fn keep(&mut self) {
-        self.tentative.drain().for_each(|(at, host)| self.settled[at] = host);
+        for (at, host) in self.tentative.drain() {
+            self.at_most[self.rank[at]] = host.glance();
+            self.settled[at] = host;
+        }
     }
 
     pub fn discard(&mut self) {
