@@ -71,7 +71,11 @@ fn read(path: &Path, into: &mut Vec<Document>) -> anyhow::Result<()> {
     if !path.is_dir() {
         let name =
             if path == "-" { "standard input".to_owned() } else { path.display().to_string() };
-        into.extend(manifests::split(&name, &contents(path)?).map_err(harmless)?);
+        let documents = manifests::split(&name, &contents(path)?).map_err(harmless)?;
+        if documents.is_empty() {
+            eprintln!("warning: {}: it is empty", output::printable(&name));
+        }
+        into.extend(documents);
         return Ok(());
     }
     let listing =

@@ -29,7 +29,7 @@ pub struct Entry {
 pub enum CatalogError {
     #[error("the catalog lists no instance types")]
     Empty,
-    #[error("the first line must name the columns, and lacks {0:?}; a catalog is CSV with at least {all}", all = REQUIRED.join(", "))]
+    #[error("the header lacks {0:?}; a catalog is CSV with at least {all}", all = REQUIRED.join(", "))]
     MissingColumn(&'static str),
     #[error("the column {0:?} appears twice")]
     RepeatedColumn(String),
@@ -41,10 +41,14 @@ pub enum CatalogError {
 
 pub fn read(bytes: &[u8]) -> Result<Vec<Entry>, CatalogError> {
     let text = text::decode(bytes).replace("\r\n", "\n").replace('\r', "\n");
-    // Excel may announce its separator on a line of its own.
-    let is_preamble =
-        |line: &str| line.trim().is_empty() || line.trim_matches('"').starts_with("sep=");
-    let header = text.lines().find(|line| !is_preamble(line)).ok_or(CatalogError::Empty)?;
+    // A sheet may have a title above its header, and Excel may announce its separator there.
+    let first = text.lines().find(|line| !line.trim().is_empty()).ok_or(CatalogError::Empty)?;
+    let is_header =
+        |line: &&str| REQUIRED.iter().filter(|name| column_name(line).contains(**name)).count() > 2;
+    let header = text.lines().find(is_header).unwrap_or(first);
+    let above = text.lines().take_while(|line| *line != header).count();
+    // Empty lines in their place keep the line numbers of errors true.
+    let table = "\n".repeat(above) + &text.lines().skip(above).collect::<Vec<_>>().join("\n");
     let uses = |delimiter: &u8| header.bytes().filter(|byte| byte == delimiter).count();
     let delimiter = [b'\t', b';', b','].into_iter().max_by_key(uses).unwrap_or(b',');
     let mut reader = csv::ReaderBuilder::new();
@@ -54,16 +58,15 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Entry>, CatalogError> {
     let mut width = 0;
     let mut lines = BTreeMap::new();
     let mut entries = Vec::new();
-    for record in reader.from_reader(text.as_bytes()).records() {
+    for record in reader.from_reader(table.as_bytes()).records() {
         let record = record?;
-        if record.iter().all(str::is_empty) || (columns.is_empty() && record[0].starts_with("sep="))
-        {
+        if record.iter().all(str::is_empty) {
             continue;
         }
         if columns.is_empty() {
             width = record.len();
             for (at, name) in record.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
-                if columns.insert(name.to_lowercase(), at).is_some() {
+                if columns.insert(column_name(name), at).is_some() {
                     return Err(CatalogError::RepeatedColumn(name.to_owned()));
                 }
             }
@@ -86,6 +89,11 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Entry>, CatalogError> {
         entries.push(entry);
     }
     if entries.is_empty() { Err(CatalogError::Empty) } else { Ok(entries) }
+}
+
+/// `Memory MiB` is `memory_mib`.
+fn column_name(text: &str) -> String {
+    text.to_lowercase().replace(' ', "_")
 }
 
 struct Line<'a> {

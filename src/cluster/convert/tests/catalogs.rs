@@ -49,6 +49,7 @@ fn spreadsheet_exports_read_as_the_clean_file_does() {
             .replace("name ,", "Name ,")
             .replace("4096", "4096.0")
             .replace("0.068", "6.8E-02"),
+        format!("Prices, July\n\n{}", CLEAN.replace("memory_mib", "Memory MiB")),
         european,
     ];
     for bytes in texts.map(String::into_bytes).into_iter().chain([utf16]) {
