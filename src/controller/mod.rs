@@ -88,6 +88,7 @@ pub struct Replica {
     pod_watch: Health,
     recorder: Recorder,
     metrics: Metrics,
+    /// Of everything but pods, which change too often to wake every loop.
     changes: Changes,
 }
 
@@ -99,8 +100,7 @@ impl Replica {
         registry: &mut Registry,
         recorder: Recorder,
     ) -> Self {
-        let changes = Changes::new(());
-        let pods = Arc::new(Pods::new(policy, changes.clone()));
+        let (changes, pods) = (Changes::new(()), Arc::new(Pods::new(policy)));
         pod_watch.add(pods.clone());
         let metrics = Metrics::register(registry);
         Self { settings, pods, pod_watch: pod_watch.health(), recorder, metrics, changes }

@@ -3,10 +3,12 @@
 
 use std::collections::HashSet;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kube::ResourceExt;
 
+use super::pods::Pods;
 use super::{Controller, Error, marks};
 
 /// Pods that arrive together are planned together: a batch closes after this much quiet,
@@ -37,13 +39,17 @@ struct Pace {
     ended: Instant,
     cost: Duration,
     changes: tokio::sync::watch::Receiver<()>,
+    pods: Arc<Pods>,
+    pods_seen: u64,
 }
 
 impl Pace {
     /// Time alone changes decisions too, so a quiet cluster is looked at again, more rarely.
     fn is_due(&self) -> bool {
         let rest = match self.changes.has_changed() {
-            Ok(false) => (self.cost * 20).clamp(Duration::from_secs(1), Duration::from_secs(20)),
+            Ok(false) if self.pods.revision() == self.pods_seen => {
+                (self.cost * 20).clamp(Duration::from_secs(1), Duration::from_secs(20))
+            }
             _ => (self.cost * 3).clamp(Duration::from_millis(500), Duration::from_secs(10)),
         };
         self.ended.elapsed() >= rest
@@ -51,6 +57,7 @@ impl Pace {
 
     async fn run(&mut self, what: &str, pass: impl Future<Output = Result<(), Error>>) {
         self.changes.mark_unchanged();
+        self.pods_seen = self.pods.revision();
         let started = Instant::now();
         if let Err(error) = pass.await {
             tracing::warn!(%error, "cannot {what}; trying again");
@@ -67,6 +74,8 @@ impl Controller {
             ended: Instant::now(),
             cost: Duration::ZERO,
             changes: self.changes.subscribe(),
+            pods: self.pods.clone(),
+            pods_seen: 0,
         };
         let (mut batch, mut launches, mut removals) = (Batch::default(), pace(), pace());
         loop {

@@ -14,7 +14,6 @@ use crate::cluster::convert::pod::{Converter, needs_node};
 use crate::cluster::convert::storage::Storage;
 use crate::cluster::objects;
 use crate::cluster::rest::{ApiError, Rest, escape};
-use crate::cluster::table::Changes;
 use crate::cluster::watch::Sink;
 use crate::disruption::drain::Resident;
 use crate::guard::Context;
@@ -65,7 +64,6 @@ impl Row {
 pub struct Pods {
     policy: Policy,
     state: Mutex<State>,
-    changes: Changes,
 }
 
 #[derive(Default)]
@@ -75,15 +73,21 @@ struct State {
     /// By node, when a workload pod last came or went.
     events: HashMap<String, Timestamp>,
     listed: Option<HashSet<String>>,
+    revision: u64,
     converter: Converter,
     storage: Storage,
 }
 
 impl Pods {
-    pub fn new(policy: &Policy, changes: Changes) -> Self {
+    pub fn new(policy: &Policy) -> Self {
         // The controller honours a hold also where the guard has been told not to look.
         let everywhere = Policy { namespaces: vec![], exempt_namespaces: vec![], ..policy.clone() };
-        Self { policy: everywhere, state: Mutex::default(), changes }
+        Self { policy: everywhere, state: Mutex::default() }
+    }
+
+    /// Grows with every change.
+    pub fn revision(&self) -> u64 {
+        self.state.lock().revision
     }
 
     pub fn get(&self, uid: &str) -> Option<Arc<Row>> {
@@ -193,7 +197,7 @@ impl Pods {
             state.listed.as_mut().map(|listed| listed.insert(uid));
             state.insert(row);
         }
-        self.changes.send_replace(());
+        state.revision += 1;
     }
 }
 

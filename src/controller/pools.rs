@@ -19,7 +19,7 @@ use crate::lifecycle::backoff::Backoff;
 use crate::lifecycle::liveness::{Failure, Liveness};
 use crate::model::budget::{Budget, Share};
 use crate::model::duration;
-use crate::model::pool::Pool;
+use crate::model::pool::{DriftAction, Pool};
 
 /// Only on the copy in memory: the first field of the spec that this version does not know.
 const UNKNOWN_FIELD: &str = "holdfast.dev/unknown-field";
@@ -45,9 +45,7 @@ pub fn validate(
     if let Some(field) = pool.annotations().get(UNKNOWN_FIELD) {
         return Err(format!("{field}: this version of Holdfast does not support the field"));
     }
-    let mut valid = convert::pool::pool(pool, policy).map_err(|invalid| invalid.to_string())?;
-    let recent = policy.and_then(|policy| policy.status.as_ref());
-    valid.recent_removals = recent.map(|it| it.recent_removals.clone()).unwrap_or_default();
+    let valid = convert::pool::pool(pool, policy).map_err(|invalid| invalid.to_string())?;
     Ok((valid, liveness(&policy.map(|it| it.spec.liveness.clone()).unwrap_or_default())?))
 }
 
@@ -196,7 +194,7 @@ fn inert(name: String) -> Pool {
     let frozen = Budget { nodes: Share::Count(0), reasons: Vec::new(), window: None };
     let mut pool = Pool { name, budgets: vec![frozen], ..Pool::default() };
     pool.consolidation.after = None;
-    pool.policy.drift_action = crate::model::pool::DriftAction::Mark;
+    pool.policy.drift_action = DriftAction::Mark;
     pool.policy.expire_within_budgets = true;
     pool
 }

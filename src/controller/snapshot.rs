@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1 as core;
 use kube::ResourceExt;
 
 use super::Controller;
@@ -108,7 +109,7 @@ impl Controller {
 
     /// A node's pods, without the holds that no longer keep them there.
     pub(super) fn residents(&self, machine: &Machine, rows: &[Arc<Row>]) -> Vec<Arc<Pod>> {
-        let suspect = |node: &&k8s_openapi::api::core::v1::Node| {
+        let suspect = |node: &&core::Node| {
             marks::deleted(*node).is_some()
                 || node.annotations().contains_key(OVERRIDE)
                 || node.labels().contains_key(OVERRIDE)

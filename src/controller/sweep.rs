@@ -11,6 +11,7 @@ use super::tasks::Tasks;
 use super::{Controller, Error, marks};
 use crate::cloud::Instance;
 use crate::cluster::crds::NodeClaim;
+use crate::cluster::rest::escape;
 use crate::cluster::table;
 
 impl Controller {
@@ -80,7 +81,7 @@ impl Controller {
             return Ok(false);
         }
         // A list, unlike a get, tells a missing claim from a missing definition of all claims.
-        let name = crate::cluster::rest::escape(&format!("metadata.name={}", instance.claim));
+        let name = escape(&format!("metadata.name={}", instance.claim));
         let path = format!("{}?fieldSelector={name}", table::collection::<NodeClaim>());
         let claims: Vec<NodeClaim> = self.rest.list(&path).await?;
         // A claim that has no instance yet may be about to record this one.

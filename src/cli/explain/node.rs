@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::{fields, in_time, output};
 use crate::cluster::crds::NodeClaim;
 use crate::cluster::rest::Rest;
-use crate::cluster::table::{self, Changes};
+use crate::cluster::table;
 use crate::controller::marks::{self, Obstruction, Removal, Verdict, condition};
 use crate::controller::pods::Pods;
 use crate::guard::facts::Policy;
@@ -71,7 +71,7 @@ pub async fn explain(rest: &Rest, name: &str) -> anyhow::Result<Report> {
     }
     // The controller's verdict may be some seconds old, and holds are what people come to ask about.
     if let Some(node) = &node {
-        let pods = Pods::new(&Policy::default(), Changes::new(()));
+        let pods = Pods::new(&Policy::default());
         let rows = if pods.holds_lifted(node) {
             Vec::new()
         } else {

@@ -11,8 +11,10 @@ use serde::Serialize;
 
 use super::{fields, in_time, latest_event};
 use crate::cluster::convert::pod::{needs_node, node_name};
-use crate::cluster::objects;
+use crate::cluster::crds::NodeClaim;
 use crate::cluster::rest::{Rest, object_path};
+use crate::cluster::{objects, table};
+use crate::controller::marks;
 use crate::guard::Context;
 use crate::guard::facts::Policy;
 
@@ -45,7 +47,12 @@ pub async fn explain(rest: &Rest, namespace: &str, name: &str) -> anyhow::Result
         let event = latest_event(rest, namespace, &uid, &["Nominated", "FailedScheduling"]).await?;
         let silence = "The controller has reported nothing yet. It needs `holdfast serve \
                        --provider` and a NodePool of that provider's node class";
-        Some(event.and_then(|event| event.message).unwrap_or_else(|| silence.to_owned()))
+        let planned = planned_on(rest, &uid)
+            .await
+            .map(|claim| format!("It waits for the NodeClaim {claim}, which is starting"));
+        Some(
+            planned.or(event.and_then(|event| event.message)).unwrap_or_else(|| silence.to_owned()),
+        )
     } else if node.is_none() {
         Some("No node is launched for a pod until kube-scheduler has found none for it".to_owned())
     } else {
@@ -60,6 +67,16 @@ pub async fn explain(rest: &Rest, namespace: &str, name: &str) -> anyhow::Result
         node,
         reason,
     })
+}
+
+/// Whoever may read only their own namespace still gets the rest of the answer.
+async fn planned_on(rest: &Rest, uid: &str) -> Option<String> {
+    let claims: Vec<NodeClaim> = rest.list(&table::collection::<NodeClaim>()).await.ok()?;
+    let plans = |claim: &&NodeClaim| {
+        let pods: Vec<String> = marks::read(*claim, marks::PLANNED_PODS).unwrap_or_default();
+        pods.iter().any(|pod| pod == uid) && !marks::is_leaving(claim)
+    };
+    claims.iter().find(plans).map(NodeClaim::name_any)
 }
 
 impl fmt::Display for Report {

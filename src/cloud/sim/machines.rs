@@ -1,7 +1,7 @@
 //! What simulated machines and their cloud do by themselves: boot, register a Node, report its
 //! readiness, vanish when reclaimed, and lose their Node once they are gone.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use jiff::Timestamp;
@@ -40,6 +40,7 @@ impl Sim {
     pub(super) async fn run_machines(&self) {
         let mut changes = self.changes.subscribe();
         loop {
+            let started = Instant::now();
             if self.feeds.fresh() {
                 self.booted.lock().retain(|name| self.instances.get(name).is_some());
                 futures::stream::iter(self.instances.all())
@@ -51,7 +52,8 @@ impl Sim {
                     report(&node.name_any(), self.drop_if_orphaned(&node).await);
                 }
             }
-            tokio::time::sleep(Duration::from_millis(50)).await;
+            let rest = started.elapsed().clamp(Duration::from_millis(50), Duration::from_secs(1));
+            tokio::time::sleep(rest).await;
             let _ = tokio::time::timeout(Duration::from_millis(500), changes.changed()).await;
         }
     }

@@ -119,16 +119,11 @@ pub struct DriftSpec {
     /// How long a node stays drifted before the action is taken.
     #[schemars(regex(pattern = DURATION))]
     pub delay: String,
-    /// The kubelet version that nodes should run, such as `1.34` or `1.34.3`. By default it is the
-    /// one that the provider would launch now.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(regex(pattern = r"^v?[0-9]+\.[0-9]+(\.[0-9]+)?$"))]
-    pub kubernetes_version: Option<String>,
 }
 
 impl Default for DriftSpec {
     fn default() -> Self {
-        Self { action: DriftActionSpec::Replace, delay: "0s".to_owned(), kubernetes_version: None }
+        Self { action: DriftActionSpec::Replace, delay: "0s".to_owned() }
     }
 }
 

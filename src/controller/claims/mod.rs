@@ -97,7 +97,15 @@ impl Controller {
         let claim = &*machine.claim;
         match (step, machine.node.as_deref()) {
             (Step::Launch, _) => self.launch(claim).await,
-            (Step::Register, Some(node)) => self.register(claim, node).await,
+            (Step::Register, Some(node)) => {
+                let Err(error) = self.register(claim, node).await else { return Ok(()) };
+                // A Node that cannot be registered is no better than none.
+                match liveness::next(stage(claim), None, &self.liveness_of(claim), Timestamp::now())
+                {
+                    Step::GiveUp(failure) => self.give_up(machine, &failure).await,
+                    _ => Err(error),
+                }
+            }
             (Step::AwaitInitialization(obstacle), _) => {
                 let waiting = (None, obstacle.reason(), &*obstacle.to_string());
                 self.set_condition(claim, condition::INITIALIZED, waiting).await

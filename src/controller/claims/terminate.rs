@@ -7,17 +7,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
 
 use super::{bring_forward, is_abandoned};
+use crate::cluster::convert::pod::node_name;
 use crate::cluster::crds::NodeClaim;
+use crate::cluster::rest::object_path;
 use crate::controller::evictor::Evictor;
 use crate::controller::marks::{self, Removal, condition};
 use crate::controller::pods::Row;
 use crate::controller::store::Machine;
 use crate::controller::{Controller, Error};
 use crate::disruption::drain::{DISRUPTED, Drain, Orders};
+use crate::guard::claim::{ARRIVING, Arrivals};
 use crate::guard::loss::{LOST_AT, TERMINATION_TIMESTAMP};
 use crate::lifecycle::backoff::after;
 use crate::model::duration;
@@ -132,6 +135,11 @@ impl Controller {
             };
             let mut rows = self.pods.on(&name);
             if orders(&drain, &rows, now).remaining.is_empty() {
+                let in_time = drain.deadline.is_none_or(|deadline| now < deadline);
+                if in_time && !drain.holds_lifted && self.awaits_arrival(&node, now).await? {
+                    self.pause().await;
+                    continue;
+                }
                 rows = self.pods.read(&self.rest, &name).await?;
             }
             let orders = orders(&drain, &rows, now);
@@ -167,6 +175,21 @@ impl Controller {
             rounds = rounds.wrapping_add(1);
             self.pause().await;
         }
+    }
+
+    /// The guard does not weigh the taint of a node that is being deleted, so a held pod's binding
+    /// that it admitted just before may still be on its way. Ask this before listing the pods.
+    async fn awaits_arrival(&self, node: &Node, now: Timestamp) -> Result<bool, Error> {
+        let arrivals = node.annotations().get(ARRIVING).map(|text| Arrivals::parse(text));
+        for (name, arrival) in arrivals.iter().flat_map(|all| all.live(now)) {
+            let pod: Option<Pod> =
+                self.rest.get(&object_path(name.namespace(), "pods", name.name())).await?;
+            let unbound = |pod: Pod| node_name(&pod).is_none() && marks::deleted(&pod).is_none();
+            if pod.map_or(arrival.creating, unbound) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// A node can die in the middle of its drain, and its pods would then be awaited for ever.

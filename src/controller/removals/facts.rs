@@ -15,6 +15,7 @@ use crate::disruption::drain::{DISRUPTED, Drain};
 use crate::disruption::removal::{Facts, Phase, Replacements};
 use crate::guard::hold::DO_NOT_DISRUPT;
 use crate::model::budget::Reason;
+use crate::model::labels::Labels;
 use crate::model::pod::{Pod, Role};
 use crate::model::snapshot::Snapshot;
 
@@ -72,9 +73,7 @@ impl Controller {
             if let Some(row) = rows.iter().find(|row| drain.holds(&row.resident, now)) {
                 facts.objection = Some(format!("the pod {} is held", row.pod().id()));
             }
-            let protected = |all: &crate::model::labels::Labels| {
-                all.get(DO_NOT_DISRUPT).is_some_and(|it| it == "true")
-            };
+            let protected = |all: &Labels| all.get(DO_NOT_DISRUPT).is_some_and(|it| it == "true");
             if protected(node.annotations()) || protected(claim.annotations()) {
                 facts.objection =
                     Some(format!("the node {} is annotated {DO_NOT_DISRUPT}", node.name_any()));

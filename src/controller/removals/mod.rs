@@ -8,9 +8,11 @@ mod facts;
 
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 
 use super::evictor::Evictor;
@@ -112,7 +114,7 @@ impl Controller {
         }
     }
 
-    fn sort_for_eviction(&self, removal: &Removal, pods: &mut [std::sync::Arc<Pod>]) {
+    fn sort_for_eviction(&self, removal: &Removal, pods: &mut [Arc<Pod>]) {
         let memory = self.memory.borrow();
         let order = memory.eviction_order.get(&removal.id).into_iter().flatten();
         let place: HashMap<&String, usize> = order.zip(0..).collect();
@@ -121,7 +123,7 @@ impl Controller {
 
     /// One at a time, so that a refusal for a new hold costs no other pod. Whether there is more
     /// to do at once.
-    async fn evict_in_turn(&self, evictor: &mut Evictor<'_>, pods: &[std::sync::Arc<Pod>]) -> bool {
+    async fn evict_in_turn(&self, evictor: &mut Evictor<'_>, pods: &[Arc<Pod>]) -> bool {
         let started = Instant::now();
         for pod in pods {
             if !evictor.evict(&[pod], Duration::MAX).await {
@@ -157,7 +159,7 @@ impl Controller {
         tracing::info!(?nodes, reason = removal.reason, %setback, "rolling a removal back");
         // The record goes last: while any of this is left undone, a leader comes back to it.
         for node in members.iter().filter_map(|it| it.node.as_deref()) {
-            let untaint = |node: &mut k8s_openapi::api::core::v1::Node| {
+            let untaint = |node: &mut Node| {
                 if marks::deleted(node).is_none() {
                     marks::set_taint(node, DISRUPTED, false);
                 }

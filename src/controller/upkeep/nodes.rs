@@ -127,8 +127,6 @@ impl Controller {
             wanted.restamp = Some(view.hash.clone());
         }
         let info = machine.node.as_ref().and_then(|node| node.status.as_ref()?.node_info.as_ref());
-        let pinned =
-            view.policy.as_ref().and_then(|it| it.spec.drift.kubernetes_version.as_deref());
         let provider_reason = self.provider.drift(claim);
         let observed = Observed {
             labels: claim.labels(),
@@ -136,7 +134,7 @@ impl Controller {
             hash_version: annotation(marks::HASH_VERSION),
             provider_reason: provider_reason.as_deref(),
             kubelet_version: info.map(|info| &*info.kubelet_version),
-            desired_version: pinned.or(class.kubernetes_version.as_deref()),
+            desired_version: class.kubernetes_version.as_deref(),
         };
         wanted.drift = Some(drift::detect(&view.pool, &observed));
         wanted

@@ -90,13 +90,6 @@ spec:
                     description: How long a node stays drifted before the action is taken.
                     pattern: ^([0-9]+(s|m|h))+$
                     type: string
-                  kubernetesVersion:
-                    description: |-
-                      The kubelet version that nodes should run, such as `1.34` or `1.34.3`. By default it is the
-                      one that the provider would launch now.
-                    nullable: true
-                    pattern: ^v?[0-9]+\.[0-9]+(\.[0-9]+)?$
-                    type: string
                 type: object
               liveness:
                 default:
