@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# The demo: a real control plane, a held job, and a real `kubectl drain` that waits for it.
+# The demo, on a real control plane: a `kubectl drain` that waits for a held job, then a scale-up,
+# and a consolidation that waits for another.
 # Usage: demo.sh [PATH_OF_HOLDFAST]
 set -euo pipefail
 
@@ -73,3 +74,80 @@ say "The job ends by itself, and then the drain finishes"
 wait "$drain"
 show kubectl wait job/ci-job --for condition=Complete
 show kubectl get job ci-job
+
+# Whether the pool is exactly one initialized node of this type.
+pool_is() {
+  local types
+  types=$(kubectl get nodeclaims -o 'jsonpath={.items[*].metadata.labels.node\.kubernetes\.io/instance-type}')
+  [[ $types == "$1" ]] && kubectl wait nodeclaims --all --for condition=Ready --timeout 0
+}
+knows_saving() { holdfast explain node "$1" | grep '^Saving:'; }
+
+say "A server and two jobs, one of them held, that no node suits"
+kubectl create -f - <<'YAML'
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: server
+spec:
+  selector:
+    matchLabels: {app: server}
+  template:
+    metadata:
+      labels: {app: server}
+    spec:
+      nodeSelector: {karpenter.sh/nodepool: default}
+      containers:
+        - {name: server, image: server, resources: {requests: {cpu: 2}}}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: report
+spec:
+  template:
+    metadata:
+      annotations: {karpenter.sh/do-not-disrupt: "true"}
+    spec:
+      restartPolicy: Never
+      nodeSelector: {karpenter.sh/nodepool: default}
+      containers:
+        - {name: report, image: report, resources: {requests: {cpu: 2}}}
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: batch
+spec:
+  template:
+    metadata:
+      annotations: {holdfast.dev/sim-run-for: 3s}
+    spec:
+      restartPolicy: Never
+      nodeSelector: {karpenter.sh/nodepool: default}
+      containers:
+        - {name: batch, image: batch, resources: {requests: {cpu: 7}}}
+YAML
+for selector in app=server job-name=report job-name=batch; do
+  await kubectl wait pod --selector "$selector" --for condition=PodScheduled=false
+done
+
+say "A NodePool gives them the cheapest node that fits"
+show kubectl apply -f "$(dirname "$0")/nodepools/default.yaml"
+await kubectl wait pod --selector job-name=report --for condition=Ready
+await pool_is c6g.4xlarge
+show kubectl get nodeclaims
+
+say "The large job has ended. A smaller node would do, but the held job keeps this one"
+await kubectl wait job/batch --for condition=Complete
+node=$(kubectl get pod --selector job-name=report -o 'jsonpath={.items[0].spec.nodeName}')
+await knows_saving "$node"
+show holdfast explain node "$node"
+show holdfast status
+
+say "The held job ends, and the server moves to the cheapest node that fits it"
+kubectl annotate pod --selector job-name=report holdfast.dev/sim-run-for=1s >/dev/null
+await pool_is c6g.xlarge
+show kubectl get nodeclaims
+show kubectl get jobs
+show holdfast status

@@ -175,7 +175,7 @@ async fn a_budget_that_does_not_parse_allows_nothing(site: &Site) {
     let message = pool.condition("BudgetsValid", "False").await;
     assert!(message.contains("budgets[1]") && message.contains(','), "{message}");
     site.api.finish("weekend-job").await;
-    site.event(name(&node), "DisruptionBlocked", "budget").await;
+    site.event(name(&node), "DisruptionBlocked", "allows no disruption").await;
     let report = site.explain(&["nodepool", "weekend"]).await;
     assert_eq!(report["budget"][0]["underutilized"], 0, "{report}");
     assert_eq!(pool.launched().len(), 1);

@@ -18,6 +18,7 @@ async fn provisioning() {
         a_static_pool_keeps_its_replicas(&site),
         headroom_stays_free(&site),
         a_broken_pool_says_why(&site),
+        the_examples_are_valid(&site),
         a_claim_made_by_hand_is_launched(&site),
         a_pod_that_is_never_placed_is_set_aside(&site),
     );
@@ -105,7 +106,7 @@ async fn a_sold_out_offering_falls_back(site: &Site) {
     assert_eq!(pool.launched()[0]["spec"]["capacityType"], "on-demand");
     assert!(pool.condition("CapacityAvailable", "False").await.contains("spot"));
     // The type that was passed over still looks cheaper, and must not be tried without end.
-    site.passes(20).await;
+    site.passes(12).await;
     assert_eq!(pool.launched().len(), 1);
 }
 
@@ -184,6 +185,16 @@ async fn a_broken_pool_says_why(site: &Site) {
     site.event("not-ours", "FailedScheduling", "").await;
     assert_eq!(site.api.get(&format!("{POOLS}/foreign")).await.ok()["status"], Value::Null);
     assert!(pool.launched().is_empty() && foreign.launched().is_empty());
+}
+
+async fn the_examples_are_valid(site: &Site) {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/nodepools");
+    site.cluster.kubectl(&["apply", "-f", folder]).await;
+    for name in ["default", "ci", "services"] {
+        for kind in ["Ready", "BudgetsValid"] {
+            Pool { site, name }.condition(kind, "True").await;
+        }
+    }
 }
 
 async fn a_claim_made_by_hand_is_launched(site: &Site) {

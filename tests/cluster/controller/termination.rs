@@ -19,6 +19,7 @@ async fn termination() {
         a_pod_keeps_its_instance_through_a_long_grace_period(&site),
         the_instance_waits_for_its_volumes(&site),
         a_stray_instance_waits_for_its_holds(&site),
+        the_instance_waits_for_a_binding_in_flight(&site),
     );
     let output =
         site.cluster.holdfast_command(&["explain", "node", "absent"]).output().await.unwrap();
@@ -149,4 +150,25 @@ async fn a_stray_instance_waits_for_its_holds(site: &Site) {
     assert!(site.api.alive("stray").await && pool.instances().await.len() == 1);
     site.api.finish("stray").await;
     pool.is_gone().await;
+}
+
+/// The guard has admitted a held pod's binding, and the API server has yet to store it.
+async fn the_instance_waits_for_a_binding_in_flight(site: &Site) {
+    let (pool, node) = one_node(site, "awaited", json!({})).await;
+    let spec = merged(pool.spec("100m"), json!({"schedulerName": "slow"}));
+    let pod = json!({"metadata": {"name": "arriving", "annotations": held()}, "spec": spec});
+    let uid = site.api.post(PODS, &pod).await.ok()["metadata"]["uid"].take();
+    let lapses = jiff::Timestamp::now() + jiff::SignedDuration::from_mins(10);
+    let arrivals =
+        json!({"default/arriving": {"until": lapses, "stops": ["karpenter"], "uid": uid}});
+    let claim = json!({"annotations": {"holdfast.dev/arriving": arrivals.to_string()}});
+    site.api.patch_node(name(&node), json!({"metadata": claim})).await.ok();
+
+    site.api.delete(&format!("{NODES}/{}", name(&node))).await.ok();
+    site.event("awaited", "Evicted", "").await;
+    site.passes(5).await;
+    let runs = async || names(&pool.instances().await).iter().any(|it| it == name(&node));
+    assert!(runs().await);
+    site.api.remove_pod("arriving").await.ok();
+    until("the instance is gone", async || !runs().await).await;
 }
