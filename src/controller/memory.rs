@@ -22,16 +22,26 @@ pub struct Memory {
     pub nominations: Nominations,
     pub pools: HashMap<String, PoolHealth>,
     pub classes: HashMap<String, Market>,
-    /// By claim, after a rollback: how many there were, and when the next attempt may start.
+    /// By claim: how often its removal was rolled back, and when one may next start. A node that
+    /// is only spared while pods move to it has a count of zero.
     pub retries: HashMap<String, (u32, Timestamp)>,
-    /// By removal, the UIDs of its pods in the order to evict them.
-    pub eviction_order: HashMap<String, Vec<String>>,
-    /// The removal that the planner is still setting up.
+    /// By removal.
+    pub moves: HashMap<String, Moves>,
+    /// The removals that the planner is still setting up.
     pub starting: BTreeSet<String>,
     /// `None` until every node has been examined once in this term.
     pub findings: Option<Findings>,
     /// The revision of the volume tables that pods were last converted with.
     pub storage_revision: Option<u64>,
+}
+
+/// What a removal's plan said of its pods.
+#[derive(Default)]
+pub struct Moves {
+    /// Their UIDs, in the order to evict them.
+    pub order: Vec<String>,
+    /// The claims that are to take a pod whose successor comes late.
+    pub late_targets: BTreeSet<String>,
 }
 
 /// By node name.

@@ -30,6 +30,8 @@ pub struct Row {
     /// When it was bound.
     pub arrived: Option<Timestamp>,
     pub waiting: Option<Box<Waiting>>,
+    /// Its owner does not replace it at once: a Job backs off, a StatefulSet waits for it to stop.
+    pub returns_late: bool,
     /// A pod with volume claims is converted again when they change.
     source: Option<Box<core::Pod>>,
 }
@@ -237,6 +239,7 @@ impl State {
             arrived: (node != UNBOUND).then(|| bound.unwrap_or(created)),
             node,
             waiting: waiting.map(Box::new),
+            returns_late: pod.owner_references().iter().any(|owner| owner.kind != "ReplicaSet"),
             source: claims.then(|| Box::new(pod)),
         })
     }

@@ -6,17 +6,16 @@ use std::time::Instant;
 use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
 
-use super::FIRST_RETRY;
+use super::SUCCESSORS_COME;
 use crate::cluster::crds::{NodeClaim, NodePoolPolicy, whole_seconds};
 use crate::controller::marks::{self, Obstruction, Removal, Verdict, condition};
-use crate::controller::memory::Findings;
+use crate::controller::memory::{Findings, Moves};
 use crate::controller::pools::Pools;
 use crate::controller::provision::{claim_name, targets};
 use crate::controller::{Controller, Error};
 use crate::disruption::drain::DISRUPTED;
 use crate::disruption::removal::{self, Phase, Setback, Step};
-use crate::disruption::{self, Blocker, Command, Destination, Stay};
-use crate::lifecycle::backoff::after;
+use crate::disruption::{self, Blocker, Command, Destination, Move, Stay};
 
 const STARTS_AT_ONCE: usize = 8;
 
@@ -31,9 +30,7 @@ impl Controller {
         }
         // A replacement is empty until its pods arrive, and that is no reason to remove it.
         for removal in machines.iter().filter_map(|it| self.removal_of(&it.claim)) {
-            let spared =
-                removal.replacements.into_iter().map(|name| (name, (0, after(now, FIRST_RETRY))));
-            self.memory.borrow_mut().retries.extend(spared);
+            self.spare(&removal.replacements, SUCCESSORS_COME);
         }
         self.pause_while_failed_nodes_remain(&mut pools, &machines);
         let mut snapshot = self.snapshot(&pools, &machines);
@@ -173,16 +170,19 @@ impl Controller {
                 "Waiting on readiness to continue disruption",
             );
         }
-        let memory = &mut *self.memory.borrow_mut();
-        for it in &command.moves {
-            let target = match &it.to {
-                Destination::Node(node) => claims.get(node).or(Some(node)),
-                Destination::Replacement(index) => removal.replacements.get(*index),
+        let (memory, mut moves) = (&mut *self.memory.borrow_mut(), Moves::default());
+        for Move { pod, to } in &command.moves {
+            let target = match to {
+                Destination::Node(node) => claims.get(node).unwrap_or(node),
+                Destination::Replacement(index) => &removal.replacements[*index],
             };
-            target.into_iter().for_each(|target| memory.nominations.nominate(&it.pod.uid, target));
+            memory.nominations.nominate(&pod.uid, target);
+            moves.order.push(pod.uid.clone());
+            if self.pods.get(&pod.uid).is_some_and(|row| row.returns_late) {
+                moves.late_targets.insert(target.clone());
+            }
         }
-        let order = command.moves.iter().map(|it| it.pod.uid.clone()).collect();
-        memory.eviction_order.insert(removal.id.clone(), order);
+        memory.moves.insert(removal.id.clone(), moves);
         Ok(())
     }
 }

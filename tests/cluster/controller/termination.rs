@@ -56,7 +56,9 @@ async fn deleting_a_node_drains_it_in_order(site: &Site, pods: &Journal) {
     site.event(name(&node), "FailedDraining", "the held pod default/drained, with no deadline")
         .await;
     let stopped = || pods.ever(|pod| ours(pod) && !pod["metadata"]["deletionTimestamp"].is_null());
-    assert!(stopped().is_empty() && pool.instances().await.len() == 1);
+    assert!(
+        stopped().is_empty() && site.instances.latest(name(&node)).is_some_and(|(_, gone)| !gone)
+    );
     assert_eq!(site.explain(&["node", name(&node)]).await["state"], "Terminating");
 
     site.api.annotate("drained", json!({HOLD: null})).await.ok();
