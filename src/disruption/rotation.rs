@@ -1,4 +1,4 @@
-//! Removes the nodes that must go whatever they cost: expired, drifted, and a static pool's surplus.
+//! Removes the nodes that must go at any price: expired, drifted, and a static pool's surplus.
 
 use rustc_hash::FxHashMap;
 
@@ -108,7 +108,7 @@ fn replace<'p>(
     spare_replicas: &mut Vec<NewNode>,
 ) -> Result<(), Vec<Blocker>> {
     let unbudgeted = is_unbudgeted(candidate, reason);
-    // With a grace period its operator has set a deadline, and the drain waits for holds until then.
+    // A grace period is its operator's deadline, and the drain waits for holds until then.
     let has_deadline = candidate.claim.termination_grace_period.is_some();
     let mut blockers = candidate.protection.clone();
     blockers.retain(|blocker| match blocker {

@@ -76,7 +76,7 @@ pub struct Hosts {
     order: Vec<usize>,
     /// By node, its position in `order`.
     rank: Vec<usize>,
-    /// In that order, each one's [`Host::glance`]: enough to skip full nodes without leaving the cache.
+    /// In that order, each one's [`Host::glance`]: enough to skip a full node unread.
     at_most: Vec<(i64, i64)>,
     shortlists: FxHashMap<usize, Shortlist>,
 }

@@ -47,7 +47,8 @@ pub fn assemble(
         }
         let disruption = &document.body["spec"]["disruption"];
         if disruption.is_object() && disruption.get("consolidateAfter").is_none() {
-            let note = "spec.disruption.consolidateAfter is missing and counts as 0s; some releases of Karpenter require it";
+            let note = "spec.disruption.consolidateAfter: Required value in Karpenter's schema \
+                        up to 1.14.1; here it defaults to 0s";
             notes.push(document.error(note).to_string());
         }
         snapshot.pools.push(pool);
