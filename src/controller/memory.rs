@@ -31,6 +31,10 @@ pub struct Memory {
     pub starting: BTreeSet<String>,
     /// `None` until every node has been examined once in this term.
     pub findings: Option<Findings>,
+    /// How many pods the last plan found no node for.
+    pub unschedulable: usize,
+    /// Since when consolidation has been put off for a scale-up.
+    pub rush_since: Option<Timestamp>,
     /// The revision of the volume tables that pods were last converted with.
     pub storage_revision: Option<u64>,
 }

@@ -28,7 +28,7 @@ const NOMINATED_EVENTS: usize = 100;
 impl Controller {
     pub(super) async fn provision(&self, idle: bool) -> Result<(), Error> {
         if idle {
-            self.metrics.unschedulable.set(&[], 0.0);
+            self.report_plan(&Plan::default(), &Pools::new());
             self.memory.borrow_mut().nominations.retain(|_| false);
             return Ok(());
         }
@@ -151,6 +151,7 @@ impl Controller {
 
     fn report_plan(&self, plan: &Plan, pools: &Pools) {
         self.metrics.unschedulable.set(&[], plan.unschedulable.len() as f64);
+        self.memory.borrow_mut().unschedulable = plan.unschedulable.len();
         for it in &plan.unschedulable {
             self.warn(
                 &*it.pod,

@@ -16,8 +16,14 @@ use crate::controller::{Controller, Error};
 use crate::disruption::drain::DISRUPTED;
 use crate::disruption::removal::{self, Phase, Setback, Step};
 use crate::disruption::{self, Blocker, Command, Destination, Move, Stay};
+use crate::model::budget::Reason;
 
 const STARTS_AT_ONCE: usize = 8;
+/// With more pods than this on their way, the room that a consolidation counts on is taken before
+/// it is confirmed, and it would only taint nodes and roll back.
+const RUSH: usize = 100;
+/// A cluster that is always in a rush is still consolidated this often.
+const LONGEST_RUSH: SignedDuration = SignedDuration::from_mins(5);
 
 impl Controller {
     pub(in crate::controller) async fn choose_removals(&self) -> Result<(), Error> {
@@ -39,8 +45,10 @@ impl Controller {
             .pending
             .retain(|pod| self.memory.borrow().nominations.set_aside(&pod.uid, now).is_none());
         let claims = targets(&machines, &snapshot);
-        let decision = self.think(move || disruption::decide(&snapshot, now)).await?;
+        let in_a_rush = self.is_in_a_rush(snapshot.pending.len(), now);
+        let mut decision = self.think(move || disruption::decide(&snapshot, now)).await?;
         drop(turn);
+        decision.commands.retain(|it| !in_a_rush || it.reason != Reason::Underutilized);
         self.metrics.evaluation.observe(&[], started.elapsed());
 
         let is_spared = |node: &String| {
@@ -58,6 +66,15 @@ impl Controller {
         let outcomes: Vec<_> =
             futures::stream::iter(starts).buffer_unordered(STARTS_AT_ONCE).collect().await;
         outcomes.into_iter().collect()
+    }
+
+    fn is_in_a_rush(&self, waiting: usize, now: Timestamp) -> bool {
+        let memory = &mut *self.memory.borrow_mut();
+        let since = memory.rush_since.unwrap_or(now);
+        let rush =
+            waiting > memory.unschedulable + RUSH && now.duration_since(since) < LONGEST_RUSH;
+        memory.rush_since = rush.then_some(since);
+        rush
     }
 
     /// Written before anything starts, so that no crash lets an hourly rate be exceeded.

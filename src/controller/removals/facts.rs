@@ -88,10 +88,16 @@ impl Controller {
         }
         if consistent && facts.objection.is_none() && facts.to_evict > 0 {
             facts.objection = match (phase, reason) {
-                (Phase::Tainted, _) if !removal.replacements.is_empty() => {
-                    self.local_objection(&nodes, now)
+                (Phase::Tainted, Some(Reason::Empty)) => {
+                    self.full_objection(&nodes, Reason::Empty).await?
                 }
-                (Phase::Tainted | Phase::Replacing, Some(reason)) => {
+                // Room is not judged yet: the pass's replacements and nominations are still to come.
+                (Phase::Tainted, _) => self.local_objection(&nodes, now),
+                (Phase::Replacing, Some(reason)) => {
+                    // Until a removal is set up, its pods would seem to need this one's room.
+                    while !self.memory.borrow().starting.is_empty() {
+                        self.pause().await;
+                    }
                     self.full_objection(&nodes, reason).await?
                 }
                 // The PDBs' allowance is by now spent on this very removal.

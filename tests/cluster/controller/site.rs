@@ -57,7 +57,7 @@ impl Site {
 
     /// A replica that may be killed while the API server goes on calling the site's own guard.
     pub fn controller(&self) -> Guard {
-        let flags = ["--provider=sim", "--lease-duration=4s"];
+        let flags = ["--provider=sim", "--lease-duration=9s"];
         Guard::spawn(&self.cluster, &self.cluster.plane.kubeconfig(), Some(self.serve.port), &flags)
     }
 

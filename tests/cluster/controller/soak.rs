@@ -12,11 +12,13 @@ use super::failover::leads;
 use super::journal::Journal;
 use super::site::*;
 use crate::harness::objects::{NODES, PODS, held, merged};
-use crate::harness::{eventually, within};
+use crate::harness::within;
 
 /// Three jobs fill a node.
 const MOST_AT_ONCE: usize = 75;
 const BUDGET: usize = 5;
+/// The pool is at its limit, and kube-scheduler may pass one job over many times.
+const QUEUEING: Duration = Duration::from_secs(600);
 
 #[derive(Debug, PartialEq)]
 enum Outcome {
@@ -111,7 +113,7 @@ async fn job(pool: Pool<'_>, pods: &Journal, number: usize) -> Outcome {
     pool.job(&name, "1", if late { json!({}) } else { work.clone() }).await;
     let ended = |pod: &Value, gone: bool| gone || !pod["metadata"]["deletionTimestamp"].is_null();
     if late {
-        eventually("the job starts", async || {
+        within(QUEUEING, "the job starts", async || {
             pods.latest(&name).filter(|(pod, gone)| is_running(pod) || ended(pod, *gone))
         })
         .await;
@@ -126,7 +128,7 @@ async fn job(pool: Pool<'_>, pods: &Journal, number: usize) -> Outcome {
     let succeeded = |pod: &Value| pod["status"]["phase"] == "Succeeded";
     let over =
         async || pods.latest(&name).filter(|(pod, gone)| succeeded(pod) || ended(pod, *gone));
-    let (pod, _) = eventually(&format!("{name} is over"), over).await;
+    let (pod, _) = within(QUEUEING, &format!("{name} is over"), over).await;
     api.remove_pod(&name).await;
     if succeeded(&pod) { Outcome::Succeeded } else { Outcome::Killed(name) }
 }
