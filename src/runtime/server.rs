@@ -26,8 +26,9 @@ use super::tls::Acceptor;
 const MOST_CONNECTIONS: usize = 8192;
 /// A drain opens a connection for each pod at once, and one that is dropped waits a second.
 const BACKLOG: u32 = 4096;
-/// For the TLS handshake, and again for the head of the first request.
-const GREETING: Duration = Duration::from_secs(5);
+/// For the TLS handshake, and again for the head of the first request. An API server in a burst
+/// of evictions is a slow client too, so this is no shorter than its own time-out for a review.
+const GREETING: Duration = Duration::from_secs(10);
 /// Longer than the API server keeps an idle connection, so that it is the one to close it. The
 /// other way round, a request could meet the closing and fail.
 const IDLE: Duration = Duration::from_secs(120);
