@@ -22,7 +22,7 @@ test-guard:
 
 ## The races at full length: 10,000 trials each, and 2,000 for the sidecar's.
 test-races:
-	HOLDFAST_LONG=1 cargo test --locked --test cluster -- races:: --nocapture
+	HOLDFAST_LONG=1 cargo test --locked --release --test cluster -- races:: --nocapture
 
 ## 2,500 held jobs under consolidation, drift and dying leaders.
 soak:
