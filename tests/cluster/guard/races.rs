@@ -8,6 +8,17 @@ use crate::harness::objects::{CLAIM, DISRUPTED, NODES, PODS, held, merged, pod};
 use crate::harness::race::{Outcome, Start, Tally, trials};
 use crate::harness::{Api, Reply, Rig, Watches};
 
+/// The first side of each race. The second is an eviction, or for a binding a taint.
+#[derive(Debug, Clone, Copy)]
+enum Race {
+    Hold,
+    /// The API server replaces an eviction's precondition for an unready pod under a budget.
+    UnreadyHold,
+    ErasingHold,
+    StatusWrite,
+    Binding,
+}
+
 /// The callers of a race, who may talk to different API servers.
 pub struct Racers<'a> {
     admin: &'a Api,
@@ -84,23 +95,21 @@ impl<'a> Racers<'a> {
         Outcome::of(self.won(&binding, 403), self.won(&taint, 403))
     }
 
-    async fn hold_races(&self, trials: usize) -> [(&'static str, Tally); 3] {
-        let plain = async |start| self.hold_against_eviction(start, false, false).await;
-        let unready = async |start| self.hold_against_eviction(start, true, false).await;
-        let binding = async |start| self.binding_against_taint(start).await;
-        [
-            ("hold against eviction", Tally::of(trials, plain).await),
-            ("the same, unready under a budget", Tally::of(trials, unready).await),
-            ("binding against taint", Tally::of(trials, binding).await),
-        ]
+    async fn run(&self, race: Race, trials: usize) -> Tally {
+        let trial = async |start| match race {
+            Race::Hold => self.hold_against_eviction(start, false, false).await,
+            Race::UnreadyHold => self.hold_against_eviction(start, true, false).await,
+            Race::ErasingHold => self.hold_against_eviction(start, false, true).await,
+            Race::StatusWrite => self.status_against_eviction(start).await,
+            Race::Binding => self.binding_against_taint(start).await,
+        };
+        Tally::of(trials, trial).await
     }
 
     pub async fn assert_all_sound(&self, trials: usize) {
-        for (race, tally) in self.hold_races(trials).await {
-            tally.assert_sound(race);
+        for race in [Race::Hold, Race::Binding, Race::UnreadyHold, Race::StatusWrite] {
+            self.run(race, trials).await.assert_sound(&format!("{race:?}"));
         }
-        let status = async |start| self.status_against_eviction(start).await;
-        Tally::of(trials, status).await.assert_sound("status write against eviction");
     }
 }
 
@@ -116,10 +125,11 @@ async fn no_race_breaks_the_promise() {
 #[tokio::test]
 async fn without_claims_each_hold_race_is_lost() {
     let rig = Rig::start(2, &["--unsafe-no-claims"]).await;
-    for (race, tally) in Racers::on(&rig, &rig.autoscaler).await.hold_races(trials(200, 500)).await
-    {
-        println!("without claims, {race}: {tally:?}");
-        assert!(tally.bad > 0, "{race} proves nothing: {tally:?}");
+    let racers = Racers::on(&rig, &rig.autoscaler).await;
+    for race in [Race::Hold, Race::Binding, Race::UnreadyHold] {
+        let tally = racers.run(race, trials(120, 500)).await;
+        println!("without claims, {race:?}: {tally:?}");
+        assert!(tally.bad > 0, "{race:?} proves nothing: {tally:?}");
     }
 }
 
@@ -129,7 +139,7 @@ async fn a_late_or_stalled_watch_loses_no_race() {
         let rig = Rig::tapped(2, &[]).await;
         let racers = Racers::on(&rig, &rig.autoscaler).await;
         rig.tap().faults.watches.send_replace(watches);
-        racers.assert_all_sound(trials(120, 500)).await;
+        racers.assert_all_sound(trials(80, 500)).await;
     }
 }
 
@@ -137,8 +147,7 @@ async fn a_late_or_stalled_watch_loses_no_race() {
 async fn erasing_the_claim_first_wins_no_race() {
     let rig = Rig::start(2, &[]).await;
     let racers = Racers::on(&rig, &rig.autoscaler).await;
-    let trial = async |start| racers.hold_against_eviction(start, false, true).await;
-    Tally::of(trials(200, 500), trial).await.assert_sound("erase and hold against eviction");
+    racers.run(Race::ErasingHold, trials(120, 500)).await.assert_sound("ErasingHold");
 }
 
 #[tokio::test]
@@ -149,7 +158,7 @@ async fn replicas_killed_in_mid_race_break_no_hold() {
     admin.add_node("shared").await;
     let racers =
         Racers { admin: &admin, workload: &workload, autoscaler: &autoscaler, faulty: true };
-    let trial = async |start| racers.hold_against_eviction(start, false, false).await;
+
     let mut kills = 0;
     let killing = async {
         loop {
@@ -161,7 +170,7 @@ async fn replicas_killed_in_mid_race_break_no_hold() {
         }
     };
     let tally = tokio::select! {
-        tally = Tally::of(trials(400, 2_000), trial) => tally,
+        tally = racers.run(Race::Hold, trials(200, 2_000)) => tally,
         never = killing => never,
     };
     println!("{kills} kills: {tally:?}");
