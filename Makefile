@@ -32,7 +32,17 @@ soak:
 measure:
 	cargo test --locked --release --test cluster -- controller::measure --ignored --nocapture
 
-lint:
+# ruff and mypy, for the Airflow recipe. Celery, which it imports, has no types.
+PYTHON_TOOLS ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/holdfast/python-lint
+$(PYTHON_TOOLS)/bin/ruff:
+	micromamba create --yes --quiet --override-channels --channel conda-forge \
+	  --prefix $(PYTHON_TOOLS) ruff=0.16.9 mypy=2.3.0
+
+lint: $(PYTHON_TOOLS)/bin/ruff
+	$(PYTHON_TOOLS)/bin/ruff check --no-cache examples tests
+	$(PYTHON_TOOLS)/bin/ruff format --no-cache --check $$(git ls-files '*.py')
+	$(PYTHON_TOOLS)/bin/mypy --strict --ignore-missing-imports --allow-untyped-decorators \
+	  --cache-dir /dev/null examples/airflow
 	cargo fmt --check
 	cargo clippy --locked --all-targets --all-features -- --deny warnings
 	cargo check --locked

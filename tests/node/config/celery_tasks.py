@@ -7,7 +7,10 @@ import airflow_local_settings  # noqa: F401
 from celery import Celery
 
 app = Celery(broker="filesystem://")
-app.conf.broker_transport_options = {"data_folder_in": "queue", "data_folder_out": "queue"}
+app.conf.broker_transport_options = {
+    "data_folder_in": "queue",
+    "data_folder_out": "queue",
+}
 
 
 @app.task(name="wait_for")
