@@ -39,6 +39,12 @@ impl BodyError {
     }
 }
 
+/// glibc keeps freed blocks of up to 32 MiB for reuse, so a burst of large bodies would leave the
+/// process large. A block beyond that goes back to the kernel, and only its used pages count.
+fn capacity(size: usize) -> usize {
+    if size > 1 << 20 { 33 << 20 } else { size }
+}
+
 /// The permit stands for the body's memory.
 pub async fn read(
     mut body: Body,
@@ -55,7 +61,7 @@ pub async fn read(
     };
     let mut size = announced.unwrap_or(SMALL);
     let mut permit = room(size).await?;
-    let mut bytes = Vec::with_capacity(size);
+    let mut bytes = Vec::with_capacity(capacity(size));
     let frames = async {
         while let Some(frame) = body.frame().await {
             let data = frame.map_err(|_| BodyError::Broken)?.into_data().unwrap_or_default();
@@ -65,7 +71,7 @@ pub async fn read(
             if bytes.len() + data.len() > size {
                 // Its length was not announced, so it takes room for the most that it can be.
                 (size, permit) = (LIMIT, room(LIMIT).await?);
-                bytes.reserve_exact(LIMIT - bytes.len());
+                bytes.reserve_exact(capacity(LIMIT) - bytes.len());
             }
             bytes.extend_from_slice(&data);
         }
