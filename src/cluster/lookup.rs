@@ -13,6 +13,7 @@ use super::objects::{self, Node, NodeClaim, Pod};
 use super::rest::{ApiError, Rest, escape, node_path, object_path, segment};
 use crate::guard::facts::{NodeFacts, PodName, Policy};
 use crate::guard::known::{Known, Need, Source};
+use crate::guard::pdb::Budget;
 
 /// Tells the guard's writes from others by the same account.
 pub const FIELD_MANAGER: &str = "holdfast-guard";
@@ -63,7 +64,9 @@ impl Lookup {
                 });
             }
             Need::Budgets(namespace) => {
-                known.budgets = Some(match self.cache.budgets(&namespace) {
+                // A budget is unprocessed only for a moment, so that is more likely old news.
+                let settled = |all: &Vec<Arc<Budget>>| all.iter().all(|budget| budget.observed);
+                known.budgets = Some(match self.cache.budgets(&namespace).filter(settled) {
                     Some(budgets) => budgets,
                     None => {
                         let namespace = segment(&namespace);
