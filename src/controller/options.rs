@@ -20,6 +20,9 @@ pub struct Options {
     /// The simulated provider's instance types, as CSV [default: a small built-in catalog]
     #[arg(long, value_name = "FILE", requires = "provider")]
     catalog: Option<PathBuf>,
+    /// Leave the simulated nodes' pods to `holdfast simulate-kubelets`, to measure the controller
+    #[arg(long, hide = true, requires = "provider")]
+    external_kubelets: bool,
     /// How long a dead leader is waited for
     #[arg(long, value_name = "DURATION", value_parser = lease_duration, default_value = "15s")]
     pub lease_duration: Duration,
@@ -54,10 +57,8 @@ impl Options {
                 catalog::read(&bytes).map_err(|it| OptionsError::Catalog(path, it))?
             }
         };
-        Ok(Some(sim::factory(catalog::simulate(
-            entries,
-            &catalog::DEFAULT_ZONES.map(String::from),
-        ))))
+        let types = catalog::simulate(entries, &catalog::DEFAULT_ZONES.map(String::from));
+        Ok(Some(sim::factory(types, !self.external_kubelets)))
     }
 }
 

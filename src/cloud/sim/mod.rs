@@ -27,7 +27,7 @@ use crate::sandbox::kubelet;
 const SCHEME: &str = "sim://";
 const DEFAULT_IMAGE: &str = "sim";
 
-pub fn factory(instance_types: Vec<InstanceType>) -> Factory {
+pub fn factory(instance_types: Vec<InstanceType>, runs_pods: bool) -> Factory {
     let instance_types = Arc::new(instance_types);
     Box::new(move |client, changes| {
         let rest = Rest::new(client.clone());
@@ -39,6 +39,7 @@ pub fn factory(instance_types: Vec<InstanceType>) -> Factory {
             instance_types: instance_types.clone(),
             server_version: Mutex::default(),
             booted: Mutex::default(),
+            runs_pods,
             client,
             feeds,
             changes,
@@ -57,6 +58,7 @@ struct Sim {
     server_version: Mutex<Option<String>>,
     /// Like a kubelet, an instance registers once, and not again when its Node is deleted.
     booted: Mutex<HashSet<String>>,
+    runs_pods: bool,
 }
 
 impl From<ApiError> for CloudError {
@@ -142,7 +144,11 @@ impl Provider for Sim {
 
     fn run(&self) -> BoxFuture<'_, ()> {
         Box::pin(async {
-            let kubelets = kubelet::run(self.client.clone());
+            let kubelets = async {
+                if self.runs_pods {
+                    kubelet::run(self.client.clone()).await;
+                }
+            };
             tokio::join!(
                 self.feeds.run(),
                 self.follow_server_version(),
