@@ -163,7 +163,7 @@ struct Group {
 type Groups = BTreeMap<[String; 4], (Group, BTreeSet<String>)>;
 
 fn count(groups: &mut Groups, record: Record) {
-    let key = [record.action.into(), record.verdict.into(), record.reason.into(), record.caller];
+    let key = [record.action, record.verdict, record.reason, record.caller];
     let (group, pods) = groups.entry(key).or_insert_with_key(|key| {
         let ([action, verdict, reason, caller], time) = (key.clone(), record.time);
         let group =
@@ -188,15 +188,7 @@ fn record_table(records: Vec<Record>) -> String {
     let rows = records.into_iter().map(|it| {
         let verdict = format!("{}{}", it.verdict, if it.dry_run { " (dry run)" } else { "" });
         let [pod, node] = [it.pod, it.node].map(|name| name.unwrap_or_else(|| "-".to_owned()));
-        vec![
-            format!("{:.0}", it.time),
-            it.action.into(),
-            verdict,
-            it.reason.into(),
-            pod,
-            node,
-            it.caller,
-        ]
+        vec![format!("{:.0}", it.time), it.action, verdict, it.reason, pod, node, it.caller]
     });
     output::table(&["TIME", "ACTION", "VERDICT", "REASON", "POD", "NODE", "CALLER"], rows)
 }

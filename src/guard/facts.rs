@@ -66,7 +66,11 @@ pub struct PodName(Arc<str>);
 
 impl PodName {
     pub fn new(namespace: &str, name: &str) -> Self {
-        Self(format!("{namespace}/{name}").into())
+        Self([namespace, name].join("/").into())
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
     }
 
     pub fn namespace(&self) -> &str {

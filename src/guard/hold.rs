@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::model::duration;
+use crate::model::{duration, taint};
 
 pub const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
 pub const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
@@ -28,7 +28,7 @@ impl Autoscaler {
 
     pub fn taint(self) -> &'static str {
         match self {
-            Self::Karpenter => "karpenter.sh/disrupted",
+            Self::Karpenter => taint::DISRUPTED,
             Self::KarpenterBeta => "karpenter.sh/disruption",
             Self::Cluster => "ToBeDeletedByClusterAutoscaler",
         }

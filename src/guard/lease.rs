@@ -15,15 +15,13 @@ use super::loss::Loss;
 use super::taint::HEALTH_TAINTS;
 use super::verdict::{Cause, Lift};
 use super::{Context, update};
-use crate::model::taint::{Effect, Taint};
+use crate::model::taint::{Effect, RETIRING, Taint};
 
 pub const HOLDS: &str = "holdfast.dev/holds";
 /// Until this time, somebody counts as waiting to evict the pod.
 pub const WANTED_UNTIL: &str = "holdfast.dev/eviction-wanted-until";
 /// On a Node: changed by each new lease, to send any taint in flight back through admission.
 pub const FENCE: &str = "holdfast.dev/fence";
-/// The controller's taint on a node that takes no new work.
-pub const RETIRING: &str = "holdfast.dev/retiring";
 const MOST_LEASES: usize = 64;
 /// For the notice to reach the guard, and the eviction to reach the kubelet.
 const LAST_CALL_MARGIN: SignedDuration = SignedDuration::from_secs(15);

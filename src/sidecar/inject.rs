@@ -11,8 +11,8 @@ use k8s_openapi::api::core::v1::{Pod, PodSpec};
 use serde_json::{Value, json};
 
 use super::wire::{AUDIENCE, TOKEN_FOLDER};
+use crate::webhook::answer::Answer;
 use crate::webhook::options::{Mode, Options, Url};
-use crate::webhook::review;
 use crate::webhook::rules::{Hook, rule};
 
 pub const ROUTE: &str = "inject";
@@ -57,15 +57,11 @@ impl Injector {
     }
 
     /// The response to a review of this pod.
-    pub fn respond(&self, pod: &Pod) -> Value {
+    pub fn respond(&self, pod: &Pod) -> Answer {
         match self.patch(pod) {
-            Ok(patch) if patch.is_empty() => review::admitted(),
-            Ok(patch) => json!({
-                "allowed": true,
-                "patchType": "JSONPatch",
-                "patch": BASE64_STANDARD.encode(json!(patch).to_string()),
-            }),
-            Err(error) => review::refused(403, &error.to_string()),
+            Ok(patch) if patch.is_empty() => Answer::admitted(),
+            Ok(patch) => Answer::patched(BASE64_STANDARD.encode(json!(patch).to_string())),
+            Err(error) => Answer::refused(403, error.to_string()),
         }
     }
 

@@ -1,6 +1,5 @@
 //! The audit log: one JSON line for each refusal and each lifted hold.
 
-use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsFd;
@@ -27,18 +26,18 @@ const GATHER: Duration = Duration::from_millis(5);
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Record {
+pub struct Record<Text = String> {
     pub version: u32,
     pub time: Timestamp,
-    pub request_uid: String,
-    pub caller: String,
-    pub action: Cow<'static, str>,
-    pub pod: Option<String>,
-    pub uid: Option<String>,
-    pub node: Option<String>,
-    pub verdict: Cow<'static, str>,
-    pub reason: Cow<'static, str>,
-    pub message: String,
+    pub request_uid: Text,
+    pub caller: Text,
+    pub action: Text,
+    pub pod: Option<Text>,
+    pub uid: Option<Text>,
+    pub node: Option<Text>,
+    pub verdict: Text,
+    pub reason: Text,
+    pub message: Text,
     pub dry_run: bool,
 }
 
@@ -50,7 +49,7 @@ pub struct OpenError {
 }
 
 pub struct Writer {
-    queue: SyncSender<Box<Record>>,
+    queue: SyncSender<Vec<u8>>,
     lost: Counter,
 }
 
@@ -77,8 +76,11 @@ impl Writer {
     }
 
     /// Never waits: with the queue full, the record is lost and counted.
-    pub fn write(&self, record: Record) {
-        if self.queue.try_send(Box::new(record)).is_err() {
+    pub fn write(&self, record: &Record<&str>) {
+        let mut line = Vec::with_capacity(640);
+        // A record is plain data, and a vector takes any write.
+        let _ = serde_json::to_writer(&mut line, record);
+        if self.queue.try_send(line).is_err() {
             self.lost.inc();
         }
     }
@@ -105,15 +107,14 @@ impl Sink {
         Ok(Self { file, path: Some(path.to_owned()), torn: last != *b"\n" })
     }
 
-    fn drain(mut self, pending: &Receiver<Box<Record>>, lost: &Counter) {
+    fn drain(mut self, pending: &Receiver<Vec<u8>>, lost: &Counter) {
         let mut lines = Vec::new();
         let mut failing = false;
         while let Ok(first) = pending.recv() {
             lines.clear();
             let mut count = 0;
-            for record in std::iter::once(first).chain(pending.try_iter().take(BATCH - 1)) {
-                // A record is plain data, and a vector takes any write.
-                let _ = serde_json::to_writer(&mut lines, &record);
+            for line in std::iter::once(first).chain(pending.try_iter().take(BATCH - 1)) {
+                lines.extend(line);
                 lines.push(b'\n');
                 count += 1;
             }

@@ -1,5 +1,6 @@
 //! The guard as a server: admission routes, their registration, and the audit log.
 
+pub mod answer;
 pub mod audit;
 mod body;
 mod judge;
@@ -7,7 +8,7 @@ pub mod metrics;
 pub mod options;
 pub mod registration;
 mod report;
-pub mod review;
+mod review;
 mod routes;
 pub mod rules;
 pub mod upkeep;

@@ -40,7 +40,7 @@ impl Reporter {
                 });
             }
             let about = (Some((&holder.pod, &*holder.uid)), node.as_deref());
-            self.record(rule, review, question, about, (audit::LIFTED, why.code()), message);
+            self.record(rule, review, question, about, (audit::LIFTED, why.code()), &message);
         }
     }
 
@@ -57,7 +57,7 @@ impl Reporter {
         self.metrics.reviewed(rule, verdict, refusal.cause.code());
         let pod = refusal.pod.as_ref().map(|(pod, uid)| (pod, &**uid));
         let about = (pod, refusal.node.as_deref());
-        self.record(rule, review, question, about, (verdict, refusal.cause.code()), message.into());
+        self.record(rule, review, question, about, (verdict, refusal.cause.code()), message);
         if question.dry_run {
             return;
         }
@@ -94,23 +94,26 @@ impl Reporter {
         question: &Question,
         (pod, node): (Option<(&PodName, &str)>, Option<&str>),
         (verdict, reason): (&'static str, &'static str),
-        message: String,
+        message: &str,
     ) {
-        // These come from outside, and the queue's memory must have a bound.
-        let short = |text: &str| text[..text.floor_char_boundary(512)].to_owned();
-        self.audit.write(Record {
+        self.audit.write(&Record {
             version: audit::VERSION,
             time: Timestamp::now(),
             request_uid: short(&review.uid),
             caller: short(&review.user_info.username),
-            action: rule.name().into(),
-            pod: pod.map(|(pod, _)| pod.to_string()),
-            uid: pod.map(|(_, uid)| uid.to_owned()).filter(|uid| !uid.is_empty()),
+            action: rule.name(),
+            pod: pod.map(|(pod, _)| pod.as_str()),
+            uid: pod.map(|(_, uid)| uid).filter(|uid| !uid.is_empty()),
             node: node.map(short),
-            verdict: verdict.into(),
-            reason: reason.into(),
+            verdict,
+            reason,
             message,
             dry_run: question.dry_run,
         });
     }
+}
+
+/// For text from outside, since the queue's memory must have a bound.
+fn short(text: &str) -> &str {
+    &text[..text.floor_char_boundary(512)]
 }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 
 use super::rules::Rule;
 use crate::cluster::lookup::Lookup;
@@ -151,27 +150,6 @@ impl<'a> Review<'a> {
         };
         Ok(Question { request, dry_run })
     }
-
-    /// The whole reply, from the fields of its response other than the UID.
-    pub fn reply(&self, mut response: Value) -> String {
-        response["uid"] = self.uid.as_ref().into();
-        format!(
-            r#"{{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":{response}}}"#
-        )
-    }
-}
-
-pub fn admitted() -> Value {
-    json!({"allowed": true})
-}
-
-pub fn refused(code: u16, message: &str) -> Value {
-    let reason = match code {
-        429 => "TooManyRequests",
-        503 => "ServiceUnavailable",
-        _ => "Forbidden",
-    };
-    json!({"allowed": false, "status": {"code": code, "reason": reason, "message": message}})
 }
 
 fn read<T: DeserializeOwned>(what: &'static str, raw: Option<&RawValue>) -> Result<T, ReviewError> {

@@ -1,5 +1,6 @@
 //! The admission routes: `/admit/TOKEN/RULE`.
 
+use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -10,15 +11,15 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
-use serde_json::{Value, json};
 use tokio::sync::{Semaphore, watch};
 
+use super::answer::Answer;
 use super::body;
 use super::judge::Judge;
 use super::metrics::Metrics;
 use super::options::{FailurePolicy, Mode, Options};
 use super::report::Reporter;
-use super::review::{self, Review, ReviewError};
+use super::review::{Review, ReviewError};
 use super::rules::Rule;
 use super::upkeep::Standing;
 use crate::guard::verdict::{Cause, Refusal, Verdict};
@@ -67,22 +68,22 @@ async fn admit(
 }
 
 impl Admission {
-    async fn answer(&self, route: &str, body: &[u8]) -> Result<String, ReviewError> {
+    async fn answer(&self, route: &str, body: &[u8]) -> Result<Vec<u8>, ReviewError> {
         let review = Review::parse(body)?;
         let response = if let Some(rule) = Rule::ALL.into_iter().find(|it| it.name() == route) {
             self.decide(rule, &review).await?
         } else if let Some(settings) = route.strip_prefix(PROBE_ROUTE) {
-            review::refused(403, &format!("{PROBE_ANSWER}{settings}"))
+            Answer::refused(403, format!("{PROBE_ANSWER}{settings}"))
         } else if let (inject::ROUTE, Some(injector)) = (route, &self.injector) {
             injector.respond(&review.object()?)
         } else {
             // A newer replica registered a rule that this one lacks. It acts as it always has.
-            review::admitted()
+            Answer::admitted()
         };
-        Ok(review.reply(response))
+        Ok(response.reply(&review.uid))
     }
 
-    async fn decide(&self, rule: Rule, review: &Review<'_>) -> Result<Value, ReviewError> {
+    async fn decide(&self, rule: Rule, review: &Review<'_>) -> Result<Answer, ReviewError> {
         let start = Instant::now();
         let question = review.question(rule, &self.judge.lookup)?;
         let exempt = self.options.exempt_user.contains(&review.user_info.username);
@@ -90,17 +91,15 @@ impl Admission {
         let response = match &verdict {
             Verdict::Admit(lifted) => {
                 self.reporter.admitted(rule, review, &question, lifted);
-                review::admitted()
+                Answer::admitted()
             }
             Verdict::Refuse(refusal) => {
-                let (code, message) = (self.status(rule, refusal), refusal.to_string());
+                let (code, mut message) = (self.status(rule, refusal), String::with_capacity(256));
+                let _ = write!(message, "{refusal}");
                 self.reporter.refused(rule, review, &question, refusal, &message, code.is_some());
                 match code {
-                    Some(code) => review::refused(code, &message),
-                    None => json!({
-                        "allowed": true,
-                        "warnings": [format!("Holdfast would refuse this: {message}")],
-                    }),
+                    Some(code) => Answer::refused(code, message),
+                    None => Answer::warned(format!("Holdfast would refuse this: {message}")),
                 }
             }
         };
