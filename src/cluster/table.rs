@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-use super::rest::{ApiError, Rest, escape};
+use super::rest::{ApiError, Rest, segment};
 use super::watch::{Health, Sink, Watch};
 
 const CONFLICT_RETRIES: usize = 8;
@@ -40,7 +40,7 @@ pub fn collection<K: Object>() -> String {
 
 /// The path of a cluster-scoped object.
 pub fn path<K: Object>(name: &str) -> String {
-    format!("{}/{}", collection::<K>(), escape(name))
+    format!("{}/{}", collection::<K>(), segment(name))
 }
 
 /// Any kind can be listed; only cluster-scoped ones can be fetched by name or written.

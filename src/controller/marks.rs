@@ -7,14 +7,17 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::cluster::crds::{self, NodeClaim};
-pub use crate::disruption::RETIRING_TAINT;
 use crate::model::instance::Price;
 use crate::model::node::{Claim, Drifted};
+pub use crate::model::taint::RETIRING;
 use crate::model::{duration, labels};
 
 pub const FINALIZER: &str = "karpenter.sh/termination";
 /// A label, whose value is the reason.
 pub const DRIFTED_LABEL: &str = "holdfast.dev/drifted";
+
+/// On a starting Node that the controller has cordoned: when it opens at the latest.
+pub const CORDONED_UNTIL: &str = "holdfast.dev/cordoned-until";
 
 pub const HASH: &str = "karpenter.sh/nodepool-hash";
 pub const HASH_VERSION: &str = "karpenter.sh/nodepool-hash-version";

@@ -23,7 +23,7 @@ use crate::model::labels::{self, Labels, Operator, Requirement};
 use crate::model::node::Node;
 use crate::model::pod::{Hold, Pdb, Pod};
 use crate::model::snapshot::Snapshot;
-use crate::model::taint::{Effect, Taint};
+use crate::model::taint::{CORDONED, Effect, Taint};
 
 /// The instance types of each node class, by name.
 pub struct Catalog<'a>(HashMap<&'a str, HashMap<&'a str, &'a InstanceType>>);
@@ -138,6 +138,13 @@ impl Controller {
         };
         if claim.holding(condition::INITIALIZED).is_none() {
             anticipate(&mut node, claim, catalog);
+        }
+        if machine
+            .node
+            .as_ref()
+            .is_some_and(|it| it.annotations().contains_key(marks::CORDONED_UNTIL))
+        {
+            node.taints.retain(|taint| taint.key != CORDONED);
         }
         node.leaving |= marks::is_leaving(claim);
         node.do_not_disrupt |=

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::model::pod::{Pod, Role};
+pub use crate::model::taint::DISRUPTED;
 use crate::model::taint::{Effect, Taint};
 
-pub const DISRUPTED: &str = "karpenter.sh/disrupted";
 /// A pod this far past the end of its grace period has no kubelet that will finish it.
 const STUCK_AFTER: SignedDuration = SignedDuration::from_secs(60);
 /// Covers the time until the next look at the node, and times that are rounded to the second.

@@ -34,9 +34,6 @@ use crate::model::snapshot::Snapshot;
 pub use crate::scheduling::trial::{Destination, Move};
 use crate::scheduling::{NewNode, trial};
 
-/// The key of the `NoSchedule` taint on the nodes of [`Decision::retire`].
-pub const RETIRING_TAINT: &str = "holdfast.dev/retiring";
-
 #[derive(Debug, Clone, Default)]
 pub struct Decision {
     /// They share no node, fit together, and are within the budgets together.

@@ -26,7 +26,7 @@ impl<'a> Protection<'a> {
             by_namespace.entry(pdb.namespace.as_str()).or_default().insert(number, &pdb.selector.0);
         }
         let disrupted = Taint {
-            key: "karpenter.sh/disrupted".into(),
+            key: taint::DISRUPTED.into(),
             value: String::new(),
             effect: Effect::NoSchedule,
         };

@@ -3,10 +3,11 @@
 use rustc_hash::FxHashMap;
 
 use super::pass::{self, Candidate, Pass};
-use super::{Blocker, Command, RETIRING_TAINT};
+use super::{Blocker, Command};
 use crate::model::budget::Reason;
 use crate::model::instance::Price;
 use crate::model::pool::DriftAction;
+use crate::model::taint::RETIRING;
 use crate::scheduling::trial::Question;
 use crate::scheduling::{NewNode, replicas};
 
@@ -65,7 +66,7 @@ pub fn replace_outdated<'p>(pass: &mut Pass<'p, '_, '_>, candidates: &[Candidate
         pass.block(candidate, blockers);
         // Once retiring, it stays so until it goes. Otherwise new jobs would land on it while it
         // waits for its turn in the budget, and it might never be free.
-        let is_retiring = candidate.node.taints.iter().any(|taint| taint.key == RETIRING_TAINT);
+        let is_retiring = candidate.node.taints.iter().any(|taint| taint.key == RETIRING);
         let is_wanted_gone = is_unbudgeted(candidate, reason)
             || (!candidate.node.do_not_disrupt && pass.ledger.is_open(candidate.node, reason));
         // Its room is worth more than its retirement while the pool cannot launch a successor.

@@ -2,6 +2,13 @@
 
 use std::fmt;
 
+/// On a node that Karpenter or the controller is removing.
+pub const DISRUPTED: &str = "karpenter.sh/disrupted";
+/// What a cordon amounts to.
+pub const CORDONED: &str = "node.kubernetes.io/unschedulable";
+/// On a node that takes no new work, and goes when its last hold ends.
+pub const RETIRING: &str = "holdfast.dev/retiring";
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Effect {
     NoSchedule,

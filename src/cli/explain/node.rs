@@ -110,7 +110,7 @@ fn state(claim: &NodeClaim, node: Option<&Node>) -> (&'static str, Option<String
         ("Starting", awaited(&[condition::LAUNCHED, condition::INITIALIZED, condition::READY]))
     } else if let Some(since) = node.and_then(marks::unready_since) {
         ("NotReady", Some(format!("since {since}")))
-    } else if node.is_some_and(|node| marks::has_taint(node, marks::RETIRING_TAINT)) {
+    } else if node.is_some_and(|node| marks::has_taint(node, marks::RETIRING)) {
         ("Retiring", Some("it takes no new pods".to_owned()))
     } else {
         ("Running", None)

@@ -11,7 +11,7 @@ use crate::model::labels::{self, Selector};
 use crate::model::node::Node;
 use crate::model::pod::Pdb;
 use crate::model::resources::{self, Resources};
-use crate::model::taint::{Effect, Taint};
+use crate::model::taint::{CORDONED, Effect, Taint};
 
 /// Taints that every node may carry while it starts.
 const TRANSIENT_TAINTS: [&str; 6] = [
@@ -32,11 +32,7 @@ pub fn node(node: &core::Node, drivers: Option<&CSINode>) -> Node {
     }
     let mut taints: Vec<Taint> =
         spec.iter().flat_map(|spec| each(&spec.taints)).filter_map(super::taint).collect();
-    let cordon = Taint {
-        key: "node.kubernetes.io/unschedulable".into(),
-        value: String::new(),
-        effect: Effect::NoSchedule,
-    };
+    let cordon = Taint { key: CORDONED.into(), value: String::new(), effect: Effect::NoSchedule };
     if spec.is_some_and(|spec| spec.unschedulable == Some(true)) && !taints.contains(&cordon) {
         taints.push(cordon);
     }

@@ -1,6 +1,7 @@
 //! Takes each claim through the steps that [`liveness::next`] names, and ends those that must go.
 
 mod launch;
+mod opening;
 mod register;
 mod terminate;
 
@@ -21,7 +22,7 @@ use super::{Controller, Error, snapshot};
 use crate::cluster::convert;
 use crate::cluster::crds::{self, NodeClaim};
 use crate::guard::loss::{LOST_AT, TERMINATION_TIMESTAMP};
-use crate::lifecycle::liveness::{self, Failure, NodeState, Stage, Step};
+use crate::lifecycle::liveness::{self, Failure, NodeState, Obstacle, Stage, Step};
 
 impl Controller {
     pub(super) async fn run_claims(self: &Rc<Self>) {
@@ -77,7 +78,16 @@ impl Controller {
             let limits = pools.get(marks::pool_of(claim)).map_or(&fallback, |view| &view.liveness);
             let node = machine.node.as_deref().map(|node| node_state(claim, node));
             let (unready, all) = unready.get(marks::pool_of(claim)).copied().unwrap_or_default();
-            match liveness::next(stage(claim), node.as_ref(), limits, now) {
+            let step = liveness::next(stage(claim), node.as_ref(), limits, now);
+            let has_started = matches!(step, Step::Initialize | Step::Rest);
+            if let Some(node) =
+                machine.node.clone().filter(|it| opening::is_due(it, has_started, now))
+            {
+                let (this, claim) = (self.clone(), machine.claim.clone());
+                tasks.start(&name, async move { this.open(&claim, &node).await });
+                continue;
+            }
+            match step {
                 Step::Rest if !self.lacks_headroom_pod(machine) => {}
                 Step::AwaitInitialization(obstacle) if says(claim, &obstacle.to_string()) => {}
                 Step::Repair(_) if !limits.may_repair(unready, all) => {
@@ -242,20 +252,21 @@ fn stage(claim: &NodeClaim) -> Stage {
 }
 
 fn node_state(claim: &NodeClaim, node: &Node) -> NodeState {
-    let unready_since = marks::unready_since(node);
-    let obstacle = || {
-        let taints: Vec<_> = marks::taints(node).iter().filter_map(convert::taint).collect();
-        liveness::obstacle(
-            unready_since.is_none(),
-            &taints,
-            &snapshot::taints(&claim.spec.startup_taints),
-            &crds::resources(&claim.spec.resources.requests),
-            &convert::node::node(node, None).allocatable,
-        )
-    };
+    let is_starting = matches!(stage(claim), Stage::Registered(_));
     NodeState {
         deleting: marks::deleted(node).is_some(),
-        unready_since,
-        obstacle: matches!(stage(claim), Stage::Registered(_)).then(obstacle).flatten(),
+        unready_since: marks::unready_since(node),
+        obstacle: is_starting.then(|| obstacle(claim, node)).flatten(),
     }
+}
+
+fn obstacle(claim: &NodeClaim, node: &Node) -> Option<Obstacle> {
+    let taints: Vec<_> = marks::taints(node).iter().filter_map(convert::taint).collect();
+    liveness::obstacle(
+        marks::unready_since(node).is_none(),
+        &taints,
+        &snapshot::taints(&claim.spec.startup_taints),
+        &crds::resources(&claim.spec.resources.requests),
+        &convert::node::node(node, None).allocatable,
+    )
 }

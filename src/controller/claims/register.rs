@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use futures::StreamExt;
 use http::Method;
 use k8s_openapi::api::core::v1::{Node, Taint};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, ResourceExt};
 use serde_json::json;
 
-use super::reached;
+use super::{obstacle, opening, reached};
 use crate::cluster::convert::{self, pod::HEADROOM_LABEL};
 use crate::cluster::crds::NodeClaim;
 use crate::cluster::rest::{collection_path, object_path};
@@ -21,7 +20,6 @@ use crate::model::labels;
 use crate::model::pod::Role;
 
 const DO_NOT_SYNC_TAINTS: &str = "karpenter.sh/do-not-sync-taints";
-const WRITES_AT_ONCE: usize = 8;
 
 impl Controller {
     pub(super) async fn register(&self, claim: &NodeClaim, node: &Node) -> Result<(), Error> {
@@ -35,10 +33,14 @@ impl Controller {
         }
         // Both come before the node opens, or kube-scheduler would be there first.
         self.create_headroom_pod(claim, node).await?;
-        if marks::unready_since(node).is_none() {
+        let mut adopted = node.clone();
+        adopt(&mut adopted, claim, false);
+        let opens_now = obstacle(claim, &adopted).is_none();
+        if opens_now {
             self.steer(claim, node).await;
         }
-        if self.store.nodes.edit(node, |node| adopt(node, claim)).await?.is_none() {
+        let cordoned = !opens_now && self.is_one_of_a_batch(claim);
+        if self.store.nodes.edit(node, |node| adopt(node, claim, cordoned)).await?.is_none() {
             return Ok(());
         }
         let record = |claim: &mut NodeClaim| {
@@ -63,26 +65,6 @@ impl Controller {
         self.record_start(claim, None);
         tracing::info!(claim = claim.name_any(), node = node.name_any(), "initialized");
         Ok(())
-    }
-
-    /// Left to itself kube-scheduler scatters pods over a batch of new nodes, and the last ones
-    /// no longer fit. It tries a pod's nominated node first, and keeps that room from other pods.
-    /// This is only advice, so a write that fails is not repeated.
-    async fn steer(&self, claim: &NodeClaim, node: &Node) {
-        let (claim, node) = (claim.name_any(), &node.name_any());
-        let mut rows = self.pods.waiting();
-        rows.retain(|row| self.memory.borrow().nominations.target(&row.pod().uid) == Some(&claim));
-        futures::stream::iter(rows)
-            .for_each_concurrent(WRITES_AT_ONCE, |row| async move {
-                let pod = row.pod();
-                let path = format!("{}/status", object_path(&pod.namespace, "pods", &pod.name));
-                let patch =
-                    json!({"metadata": {"uid": pod.uid}, "status": {"nominatedNodeName": node}});
-                if let Err(error) = self.rest.send(Method::PATCH, &path, Some(&patch)).await {
-                    tracing::debug!(pod = pod.id(), %error, "cannot nominate a node");
-                }
-            })
-            .await;
     }
 
     pub(super) fn lacks_headroom_pod(&self, Machine { claim, node }: &Machine) -> bool {
@@ -162,10 +144,13 @@ fn headroom_name(claim: &NodeClaim) -> String {
     format!("holdfast-headroom-{}", claim.uid().unwrap_or_default())
 }
 
-fn adopt(node: &mut Node, claim: &NodeClaim) {
+fn adopt(node: &mut Node, claim: &NodeClaim, cordoned: bool) {
     // A second pass, after a crash, must not put back startup taints that an agent has removed.
     if node.labels().contains_key(labels::REGISTERED) {
         return;
+    }
+    if cordoned {
+        opening::cordon(node);
     }
     marks::add_finalizer(node);
     let owner: Option<OwnerReference> = claim.owner_ref(&());

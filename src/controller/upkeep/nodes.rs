@@ -180,7 +180,7 @@ impl Wanted {
                 && registered(machine)
                     .is_none_or(|it| it.labels().get(marks::DRIFTED_LABEL) == reason)
         };
-        let taint_shown = |(node, wanted)| marks::has_taint(node, marks::RETIRING_TAINT) == wanted;
+        let taint_shown = |(node, wanted)| marks::has_taint(node, marks::RETIRING) == wanted;
         self.restamp.is_none()
             && self.pod_event.is_none()
             && self.verdict.is_none()
@@ -224,7 +224,7 @@ impl Wanted {
     fn show_on_node(&self, node: &mut Node) {
         self.label(node);
         if let Some(retiring) = self.retiring {
-            marks::set_taint(node, marks::RETIRING_TAINT, retiring);
+            marks::set_taint(node, marks::RETIRING, retiring);
         }
     }
 

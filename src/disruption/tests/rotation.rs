@@ -1,11 +1,11 @@
 //! Drift, expiry, retiring and static pools.
 
 use super::*;
-use crate::disruption::RETIRING_TAINT;
 use crate::disruption::drift::{self, HASH_VERSION, Observed};
 use crate::model::node::Drifted;
 use crate::model::pool::{DriftAction, Template};
 use crate::model::taint::Effect;
+use crate::model::taint::RETIRING;
 use crate::scheduling::testing::{labelled, minutes, one_of, taint};
 
 fn drifted(count: usize) -> Snapshot {
@@ -122,7 +122,7 @@ fn a_held_node_retires_until_its_hold_ends_and_its_turn_comes() {
     snapshot.pools[0].budgets = vec![always(Share::Count(1))];
     hold(&mut snapshot.nodes[0], Hold::Indefinite);
     assert_eq!(checked(&snapshot).retire, ["n0"]);
-    snapshot.nodes[0].taints.push(taint(RETIRING_TAINT, Effect::NoSchedule));
+    snapshot.nodes[0].taints.push(taint(RETIRING, Effect::NoSchedule));
     hold(&mut snapshot.nodes[0], Hold::None);
     assert_eq!(checked(&snapshot).retire, ["n0"]);
     snapshot.nodes.pop();

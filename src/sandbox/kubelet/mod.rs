@@ -1,6 +1,6 @@
 //! Stands in for the kubelet of every Node annotated `holdfast.dev/simulated: "true"`: it renews
-//! their Leases, runs their pods and finishes deletions. Whoever creates such a Node sets its
-//! conditions.
+//! their Leases, runs their pods and finishes deletions. It reports a Node as ready only if that
+//! has no conditions at all, as those of Karpenter's KWOK provider have none.
 
 mod pod;
 
@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 
-use crate::cluster::rest::{ApiError, Rest, escape};
+use crate::cluster::rest::{ApiError, Rest, node_path, segment};
 use crate::cluster::watch::{Sink, Watch};
 
 pub const SIMULATED: &str = "holdfast.dev/simulated";
@@ -28,6 +28,7 @@ const WRITES_AT_ONCE: usize = 8;
 struct SimNode {
     uid: String,
     ready: bool,
+    unreported: bool,
 }
 
 struct Chore {
@@ -42,6 +43,7 @@ struct Shared {
     /// By pod UID. A pod that needs nothing more is absent.
     chores: Mutex<HashMap<String, Chore>>,
     changed: Notify,
+    registered: Notify,
 }
 
 /// Runs until it is dropped.
@@ -52,12 +54,17 @@ pub async fn run(client: kube::Client) {
     let mut pods = Watch::new(client.clone(), "/api/v1/pods").fields("spec.nodeName!=");
     pods.add(Arc::new(Pods(shared.clone())));
     let rest = Rest::new(client);
-    tokio::join!(nodes.run(), pods.run(), run_pods(&rest, &shared), renew_leases(&rest, &shared));
+    tokio::join!(
+        nodes.run(),
+        pods.run(),
+        run_pods(&rest, &shared),
+        renew_leases(&rest, &shared),
+        report_new_nodes(&rest, &shared),
+    );
 }
 
 /// A Node that is ready at once.
 pub fn ready_node(name: &str, cpu: &str, memory: &str) -> Value {
-    let now = format!("{:.0}", Timestamp::now());
     let resources = json!({"cpu": cpu, "memory": memory, "pods": "110"});
     json!({
         "metadata": {
@@ -69,12 +76,35 @@ pub fn ready_node(name: &str, cpu: &str, memory: &str) -> Value {
             "capacity": resources,
             "allocatable": resources,
             "nodeInfo": {"kubeletVersion": "simulated"},
-            "conditions": [{
-                "type": "Ready", "status": "True", "reason": "KubeletReady",
-                "lastHeartbeatTime": now, "lastTransitionTime": now,
-            }],
+            "conditions": ready_conditions(),
         },
     })
+}
+
+fn ready_conditions() -> Value {
+    let now = format!("{:.0}", Timestamp::now());
+    json!([{
+        "type": "Ready", "status": "True", "reason": "KubeletReady",
+        "lastHeartbeatTime": now, "lastTransitionTime": now,
+    }])
+}
+
+async fn report_new_nodes(rest: &Rest, shared: &Shared) {
+    loop {
+        shared.registered.notified().await;
+        let new: Vec<String> = (shared.nodes.lock().iter_mut())
+            .filter_map(|(name, node)| std::mem::take(&mut node.unreported).then(|| name.clone()))
+            .collect();
+        futures::stream::iter(new)
+            .for_each_concurrent(WRITES_AT_ONCE, |name| async move {
+                let path = format!("{}/status", node_path(&name));
+                let patch = json!({"status": {"conditions": ready_conditions()}});
+                if let Err(error) = rest.send(Method::PATCH, &path, Some(&patch)).await {
+                    tracing::warn!(node = name, %error, "cannot report a simulated node as ready");
+                }
+            })
+            .await;
+    }
 }
 
 async fn run_pods(rest: &Rest, shared: &Shared) {
@@ -139,7 +169,7 @@ async fn renew(rest: &Rest, name: &str, uid: &str) -> Result<String, ApiError> {
             "renewTime": format!("{:.6}", Timestamp::now()),
         },
     });
-    match rest.send(Method::PATCH, &format!("{LEASES}/{}", escape(name)), Some(&lease)).await {
+    match rest.send(Method::PATCH, &format!("{LEASES}/{}", segment(name)), Some(&lease)).await {
         Err(error) if error.is(404) => rest.send(Method::POST, LEASES, Some(&lease)).await,
         other => other,
     }
@@ -161,7 +191,11 @@ impl Sink for Nodes {
         }
         let conditions = status.and_then(|status| status.conditions).unwrap_or_default();
         let ready = conditions.iter().any(|it| it.type_ == "Ready" && it.status == "True");
-        self.0.nodes.lock().insert(name, SimNode { uid: metadata.uid.unwrap_or_default(), ready });
+        let (uid, unreported) = (metadata.uid.unwrap_or_default(), conditions.is_empty());
+        self.0.nodes.lock().insert(name, SimNode { uid, ready, unreported });
+        if unreported {
+            self.0.registered.notify_one();
+        }
         self.0.changed.notify_one();
     }
 

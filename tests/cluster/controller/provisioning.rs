@@ -17,6 +17,7 @@ async fn provisioning() {
         a_sold_out_offering_falls_back(&site),
         a_static_pool_keeps_its_replicas(&site),
         headroom_stays_free(&site),
+        nodes_that_start_slowly_get_the_pods_planned_for_them(&site),
         a_broken_pool_says_why(&site),
         the_examples_are_valid(&site),
         a_claim_made_by_hand_is_launched(&site),
@@ -116,6 +117,46 @@ async fn a_static_pool_keeps_its_replicas(site: &Site) {
     site.cluster.kubectl(&["scale", "nodepool/static", "--replicas=1"]).await;
     pool.settles_on(&["c6g.large"]).await;
     assert_eq!(pool.launched().len(), 2);
+}
+
+async fn nodes_that_start_slowly_get_the_pods_planned_for_them(site: &Site) {
+    let slow =
+        json!({"template": {"spec": {"startupTaints": [{"key": "cni", "effect": "NoSchedule"}]}}});
+    let pool = Pool { site, name: "steered" };
+    // Three nodes hold them only if the small pods stay together.
+    pool.deploy(3, "600m", json!({})).await;
+    for job in ["steered-large", "steered-larger"] {
+        pool.job(job, "1800m", json!({})).await;
+    }
+    until("every pod waits", async || {
+        let refused = |pod: &&Value| condition(pod, "PodScheduled")["reason"] == "Unschedulable";
+        pool.pods().await.iter().filter(refused).count() == 5
+    })
+    .await;
+    site.pool("steered", json!({"pool": merged(only(&["c6g.large"]), slow)})).await;
+    until("three nodes are cordoned", async || {
+        pool.nodes().await.iter().filter(|node| node["spec"]["unschedulable"] == true).count() == 3
+    })
+    .await;
+
+    for claim in pool.claims().await {
+        let planned = claim["metadata"]["annotations"]["holdfast.dev/planned-pods"].as_str();
+        let planned: Vec<Value> = serde_json::from_str(planned.unwrap()).unwrap();
+        let nodes = pool.nodes().await;
+        let is_its = |node: &&Value| node["spec"]["providerID"] == claim["status"]["providerID"];
+        let node = name(nodes.iter().find(is_its).unwrap());
+        site.api.remove_taint(node, "cni").await;
+        until("its own pods are on the node", async || {
+            let mut pods = pool.pods().await;
+            pods.retain(|pod| planned.contains(&pod["metadata"]["uid"]));
+            pods.iter().all(|pod| pod["spec"]["nodeName"] == node)
+        })
+        .await;
+    }
+    for node in pool.settles_on(&["c6g.large"; 3]).await {
+        assert_eq!(node["spec"]["unschedulable"], Value::Null);
+    }
+    assert_eq!(pool.launched().len(), 3);
 }
 
 async fn headroom_stays_free(site: &Site) {
