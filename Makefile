@@ -5,7 +5,7 @@ ifdef KUBERNETES
 export HOLDFAST_KUBERNETES_VERSION := $(KUBERNETES)
 endif
 
-.PHONY: demo test test-guard test-races soak measure lint bench bench-guard
+.PHONY: demo test test-guard test-races test-karpenter soak measure compare lint bench bench-guard
 
 ## Starts a sandbox and shows a drain waiting for a held job.
 demo:
@@ -24,11 +24,21 @@ test-guard:
 test-races:
 	HOLDFAST_LONG=1 cargo test --locked --release --test cluster -- races:: --nocapture
 
+ISOLATED := --config 'target."cfg(unix)".runner="tests/isolated"'
+
+## The guard and the controller beside the Karpenter that KARPENTER_BIN names.
+test-karpenter:
+	cargo test --locked $(ISOLATED) --test cluster -- karpenter:: --ignored --test-threads=4
+
+## Both controllers on the same workloads; SCENARIOS picks some.
+compare:
+	cargo bench --locked $(ISOLATED) --bench compare -- $(SCENARIOS)
+
 ## 2,500 held jobs under consolidation, drift and dying leaders.
 soak:
 	HOLDFAST_SOAK_JOBS=2500 cargo test --locked --release --test cluster -- controller::soak --nocapture
 
-## Settled cost under the real scheduler, and admission's latency during a consolidation pass.
+## The settled cost of 2,363 pods under the real scheduler.
 measure:
 	cargo test --locked --release --test cluster -- controller::measure --ignored --nocapture
 

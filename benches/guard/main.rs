@@ -7,6 +7,8 @@
 mod harness;
 mod memory;
 mod overhead;
+mod passes;
+mod replay;
 mod reviews;
 mod sidecar;
 
@@ -24,6 +26,9 @@ async fn main() {
     }
     if wanted("sidecar") {
         sidecar::run().await;
+    }
+    if wanted("passes") {
+        passes::run().await;
     }
     if wanted("hostile-memory") {
         memory::hostile().await;
@@ -48,11 +53,4 @@ fn percentile<T: Copy + PartialOrd>(samples: &mut [T], percent: usize) -> T {
 fn spread(samples: &mut [f64]) -> String {
     let [least, median, most] = [0, 50, 100].map(|percent| percentile(samples, percent));
     format!("{median:.0} ({least:.0} to {most:.0})")
-}
-
-/// A field of `/proc/PID/status`, such as `VmRSS`.
-fn mebibytes(process: &harness::Process, field: &str) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
-    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
 }

@@ -1,20 +1,15 @@
 //! The guard's memory under bad requests, and with the cache of a very large cluster.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use axum::extract::Query;
-use axum::routing::get;
 use bytes::Bytes;
 use futures::future::join_all;
-use serde_json::{Value, json};
 
-use crate::harness::objects::{held, merged, node, now, pod};
 use crate::harness::tls::{Registered, Tls};
-use crate::harness::{Cluster, Guard, Rig, Tap, within};
-use crate::mebibytes;
+use crate::harness::{Cluster, Guard, Rig, Tap, mebibytes, within};
+use crate::replay::{self, NODES, PODS};
 
 pub async fn hostile() {
     let rig = Rig::start(1, &[]).await;
@@ -39,64 +34,12 @@ pub async fn hostile() {
     }
 }
 
-const PODS: usize = 150_000;
-const NODES: usize = 5_000;
-const PAGE: usize = 500;
-
-fn node_name(number: usize) -> String {
-    format!("ip-10-0-{}-{}.ec2.internal", number % NODES / 250, number % 250)
-}
-
-/// Workloads of 20 replicas. One pod in ten is held, and has labels of its own as a Job's does.
-fn replayed_pod(number: usize) -> Value {
-    let (workload, job) = (format!("workload-{}", number / 20), number.is_multiple_of(10));
-    let uid = format!("{number:036}");
-    let labels = json!({
-        "app": workload, "app.kubernetes.io/name": workload, "app.kubernetes.io/managed-by": "Helm",
-        "pod-template-hash": "7c9d6b5f4d", "batch.kubernetes.io/controller-uid": job.then_some(&uid),
-    });
-    let name = format!("{workload}-7c9d6b5f4d-{:05}", number % 20);
-    let base = pod(&name, &node_name(number), if job { held() } else { json!({}) });
-    merged(
-        base,
-        json!({
-            "metadata": {"namespace": format!("team-{}", number / 1000), "uid": uid, "resourceVersion": "1234567890", "labels": labels},
-            "spec": {"containers": [{"name": "main", "image": "job", "args": ["x".repeat(4000)]}]},
-            "status": {"phase": "Running", "startTime": now(), "conditions": [{"type": "Ready", "status": "True"}]},
-        }),
-    )
-}
-
-fn replayed_node(number: usize) -> Value {
-    merged(node(&node_name(number)), json!({"metadata": {"uid": format!("{number:036}")}}))
-}
-
-/// Lists `total` objects in pages. The first watch is told that it is too old, and relists.
-fn replay(
-    total: usize,
-    object: fn(usize) -> Value,
-    watches: Arc<AtomicUsize>,
-) -> axum::routing::MethodRouter {
-    get(async move |Query(query): Query<HashMap<String, String>>| {
-        if query.contains_key("watch") {
-            if watches.fetch_add(1, Ordering::Relaxed) > 0 {
-                std::future::pending::<()>().await;
-            }
-            return r#"{"type":"ERROR","object":{"code":410}}"#.to_owned();
-        }
-        let from: usize = query["continue"].parse().unwrap_or(0);
-        let next = if from + PAGE < total { (from + PAGE).to_string() } else { String::new() };
-        let items: Vec<Value> = (from..from + PAGE).map(object).collect();
-        json!({"metadata": {"resourceVersion": "1", "continue": next}, "items": items}).to_string()
-    })
-}
-
 pub async fn cache() {
     let cluster = Cluster::bare().await;
     let pod_watches = Arc::new(AtomicUsize::new(0));
     let routes = axum::Router::new()
-        .route("/api/v1/pods", replay(PODS, replayed_pod, pod_watches.clone()))
-        .route("/api/v1/nodes", replay(NODES, replayed_node, Arc::default()));
+        .route("/api/v1/pods", replay::twice(PODS, replay::pod, pod_watches.clone()))
+        .route("/api/v1/nodes", replay::twice(NODES, replay::node, Arc::default()));
     let tap = Tap::replaying(&cluster, &cluster.admin, routes).await;
     let guard = Guard::spawn(&cluster, &tap.kubeconfig, None, &[]);
     let relisted = async || (pod_watches.load(Ordering::Relaxed) >= 2).then_some(());

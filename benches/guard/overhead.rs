@@ -6,7 +6,8 @@ use futures::StreamExt;
 use serde_json::{Value, json};
 
 use crate::harness::control_plane::programs;
-use crate::harness::objects::{PODS, held};
+use crate::harness::objects::{PODS, held, merged};
+use crate::harness::tls::REGISTRATION;
 use crate::harness::{Cluster, Guard, Process, until};
 use crate::{percentile, spread, timed};
 
@@ -15,17 +16,42 @@ const BINDINGS: usize = 1_500;
 const NODES: usize = 50;
 const ROUNDS: usize = 3;
 
-async fn cluster(guarded: bool) -> (Cluster, Option<Guard>) {
+#[derive(Clone, Copy, PartialEq)]
+enum Webhook {
+    None,
+    /// Admits every binding unread: the least that any webhook costs the API server.
+    Idle,
+    Guard,
+}
+
+async fn cluster(webhook: Webhook) -> (Cluster, Option<Guard>) {
     let cluster = Cluster::bare().await;
-    let guard = if guarded { Some(Guard::start(&cluster, &[]).await) } else { None };
+    let guard = match webhook {
+        Webhook::None => None,
+        Webhook::Idle => Some(idle_webhook(&cluster).await),
+        Webhook::Guard => Some(Guard::start(&cluster, &[]).await),
+    };
     for number in 0..NODES {
         cluster.admin.add_node(&format!("n{number}")).await;
     }
     (cluster, guard)
 }
 
-async fn evictions(guarded: bool) -> Vec<Duration> {
-    let (cluster, _guard) = cluster(guarded).await;
+/// The guard admits whatever comes to a route that it does not know.
+async fn idle_webhook(cluster: &Cluster) -> Guard {
+    let guard = Guard::start(cluster, &["--guard-namespace=elsewhere"]).await;
+    let registered = cluster.admin.get(REGISTRATION).await.ok();
+    let mut hooks = registered["webhooks"].as_array().unwrap().iter();
+    let hook = hooks.find(|hook| hook["name"] == "bind.holdfast.dev").unwrap().clone();
+    let url = format!("{}-idly", hook["clientConfig"]["url"].as_str().unwrap());
+    let hook = merged(hook, json!({"clientConfig": {"url": url}, "matchConditions": null}));
+    let idle = json!({"metadata": {"name": "idle"}, "webhooks": [hook]});
+    cluster.admin.post(REGISTRATION.rsplit_once('/').unwrap().0, &idle).await.ok();
+    guard
+}
+
+async fn evictions(webhook: Webhook) -> Vec<Duration> {
+    let (cluster, _guard) = cluster(webhook).await;
     let names: Vec<String> = (0..EVICTIONS).map(|number| format!("web-{number}")).collect();
     for name in &names {
         cluster.admin.run_pod(name, "n0", json!({})).await;
@@ -38,8 +64,8 @@ async fn evictions(guarded: bool) -> Vec<Duration> {
 }
 
 /// Pods bound a second, from the scheduler's start on a full queue. `qps` is its API rate limit.
-async fn throughput(guarded: bool, annotations: &Value, qps: usize) -> f64 {
-    let (cluster, _guard) = cluster(guarded).await;
+async fn throughput(webhook: Webhook, annotations: &Value, qps: usize) -> f64 {
+    let (cluster, _guard) = cluster(webhook).await;
     let (admin, count) = (&cluster.admin, BINDINGS.min(qps * 10));
     let create =
         async |number| drop(admin.add_pod(&format!("p{number}"), "", annotations.clone()).await);
@@ -65,7 +91,7 @@ async fn throughput(guarded: bool, annotations: &Value, qps: usize) -> f64 {
 }
 
 pub async fn run() {
-    let [mut without, mut with] = [evictions(false).await, evictions(true).await];
+    let [mut without, mut with] = [evictions(Webhook::None).await, evictions(Webhook::Guard).await];
     for percent in [50, 99] {
         let [without, with] = [&mut without, &mut with].map(|it| percentile(it, percent));
         let ratio = with.as_secs_f64() / without.as_secs_f64();
@@ -75,14 +101,15 @@ pub async fn run() {
     }
     for (limit, qps) in [("its default rate limit", 50), ("no rate limit", 10_000)] {
         let mut results = [
-            ("no guard", false, json!({})),
-            ("unheld pods", true, json!({})),
-            ("held pods", true, held()),
+            ("no guard", Webhook::None, json!({})),
+            ("an idle webhook", Webhook::Idle, json!({})),
+            ("unheld pods", Webhook::Guard, json!({})),
+            ("held pods", Webhook::Guard, held()),
         ]
         .map(|case| (case, Vec::new()));
         for _ in 0..if qps == 50 { 1 } else { ROUNDS } {
-            for ((_, guarded, annotations), rates) in &mut results {
-                rates.push(throughput(*guarded, annotations, qps).await);
+            for ((_, webhook, annotations), rates) in &mut results {
+                rates.push(throughput(*webhook, annotations, qps).await);
             }
         }
         let base = percentile(&mut results[0].1, 50);

@@ -16,19 +16,18 @@ const ROUNDS: usize = 5;
 const ROUND: Duration = Duration::from_secs(2);
 
 /// An eviction's review, with the fields that the API server sends.
-fn review(number: usize) -> Bytes {
-    let name = format!("job-{number}");
+pub fn eviction(namespace: &str, name: &str) -> Bytes {
     let kind = json!({"group": "policy", "version": "v1", "kind": "Eviction"});
     let resource = json!({"group": "", "version": "v1", "resource": "pods"});
     let request = json!({
-        "uid": format!("{number:036}"), "name": name, "namespace": "default", "operation": "CREATE",
+        "uid": "0".repeat(36), "name": name, "namespace": namespace, "operation": "CREATE",
         "kind": kind, "resource": resource, "subResource": "eviction",
         "requestKind": kind, "requestResource": resource, "requestSubResource": "eviction",
         "userInfo": {
             "username": "system:serviceaccount:kube-system:karpenter", "uid": "0".repeat(36),
             "groups": ["system:serviceaccounts", "system:serviceaccounts:kube-system", "system:authenticated"],
         },
-        "object": {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name, "namespace": "default"}},
+        "object": {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name, "namespace": namespace}},
         "oldObject": null, "dryRun": false,
         "options": {"apiVersion": "meta.k8s.io/v1", "kind": "CreateOptions"},
     });
@@ -46,7 +45,8 @@ pub async fn run() {
     rig.sees_held(PODS as u32).await;
     let (registered, guard) = (Registered::read(&rig.admin).await, &rig.replicas[0]);
     let tls = Tls::trusting(&registered.authorities, None);
-    let reviews: Vec<Bytes> = (0..PODS).map(review).collect();
+    let reviews: Vec<Bytes> =
+        (0..PODS).map(|number| eviction("default", &format!("job-{number}"))).collect();
 
     let client = async |route: &str| {
         let mut connection = tls.connect(guard.port).await.unwrap();

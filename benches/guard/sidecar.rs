@@ -2,9 +2,10 @@
 
 use serde_json::json;
 
+use crate::harness::mebibytes;
 use crate::harness::objects::{HOLD, held};
 use crate::harness::sidecar::{Sidecar, rig};
-use crate::{mebibytes, percentile, timed};
+use crate::{percentile, timed};
 
 const HOLDS: usize = 500;
 

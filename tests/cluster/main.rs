@@ -4,5 +4,6 @@ mod controller;
 mod guard;
 mod harness;
 mod install;
+mod karpenter;
 mod layering;
 mod sidecar;

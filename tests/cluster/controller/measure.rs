@@ -1,23 +1,23 @@
-//! Measurements on the real control plane. They print figures, and `make measure` runs them.
+//! The settled cost of a large workload on the real control plane: `make measure`.
 
 use std::time::{Duration, Instant};
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::journal::Journal;
 use super::site::*;
-use crate::harness::objects::{PODS, held};
+use crate::harness::Journal;
+use crate::harness::objects::PODS;
 use crate::harness::within;
 
 /// The linear program's bound for `pods-services.csv`, in dollars an hour.
 const BOUND: f64 = 107.39;
 const PATIENCE: Duration = Duration::from_secs(1200);
 const DECISIONS: &str = "karpenter_voluntary_disruption_decisions_total";
-const PASSES: &str = "karpenter_voluntary_disruption_decision_evaluation_duration_seconds";
+const ROLLBACKS: &str = "karpenter_voluntary_disruption_failed_validations";
 
 #[tokio::test]
 #[ignore = "a measurement of several minutes"]
-async fn settled_cost_and_admission_latency() {
+async fn settled_cost() {
     let (Some(catalog), Some(workload)) =
         (fixture("data/ec2-us-east-1.csv"), fixture("data/pods-services.csv"))
     else {
@@ -50,8 +50,11 @@ async fn settled_cost_and_admission_latency() {
         let cost: f64 = instances.iter().map(|it| it["spec"]["price"].as_f64().unwrap()).sum();
         let moved = pods.ever(|pod| !pod["metadata"]["deletionTimestamp"].is_null()).len();
         let (seconds, nodes, ratio) = (started.elapsed().as_secs(), instances.len(), cost / BOUND);
+        let removals = site.serve.metric(DECISIONS).await;
+        let rolled_back = site.serve.metric(ROLLBACKS).await;
         eprintln!(
-            "{stage} at {seconds} s: {nodes} nodes, ${cost:.2}/h, {ratio:.3}x the bound, {moved} pods moved"
+            "{stage} at {seconds} s: {nodes} nodes, ${cost:.2}/h, {ratio:.3}x the bound, \
+             {moved} pods moved; {rolled_back} of {removals} removals rolled back"
         );
         ratio
     };
@@ -68,48 +71,5 @@ async fn settled_cost_and_admission_latency() {
     })
     .await;
     let ratio = report("settled").await;
-    admission_latency(&site).await;
     assert!(ratio <= 1.15);
-}
-
-/// Refusals through the API server, apart by whether a pass ended while or just after they ran.
-async fn admission_latency(site: &Site) {
-    let node = name(&site.api.list(crate::harness::objects::NODES).await[0]).to_owned();
-    site.api.add_pod("probe", &node, held()).await;
-    let totals = async || {
-        (
-            site.serve.metric(&format!("{PASSES}_count")).await,
-            site.serve.metric(&format!("{PASSES}_sum")).await,
-        )
-    };
-    let (mut calls, mut passes) = (Vec::new(), Vec::new());
-    let mut last = totals().await;
-    while passes.len() < 60 {
-        for _ in 0..5 {
-            let started = Instant::now();
-            assert_eq!(site.api.evict("probe").await.code, 429);
-            calls.push((started, started.elapsed()));
-        }
-        let now = totals().await;
-        if now.0 > last.0 {
-            passes.push((Instant::now() - Duration::from_secs_f64(now.1 - last.1), Instant::now()));
-            // A change brings the next pass forward.
-            let touch: Value = json!({"pass": passes.len().to_string()});
-            site.api.annotate("probe", touch).await.ok();
-        }
-        last = now;
-    }
-    let mean = passes.iter().map(|(from, to)| *to - *from).sum::<Duration>() / passes.len() as u32;
-    for during in [false, true] {
-        let overlaps = |at: &Instant| passes.iter().any(|(from, to)| (from..to).contains(&at));
-        let mut times: Vec<_> =
-            calls.iter().filter(|(at, _)| overlaps(at) == during).map(|it| it.1).collect();
-        times.sort_unstable();
-        let (p50, p99) = (times[times.len() / 2], times[times.len() * 99 / 100]);
-        let when = if during { "during" } else { "between" };
-        eprintln!(
-            "{} refusals {when} passes of {mean:.0?}: p50 {p50:.1?}, p99 {p99:.1?}",
-            times.len()
-        );
-    }
 }

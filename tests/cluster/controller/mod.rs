@@ -6,11 +6,10 @@
 mod consolidation;
 mod drift;
 mod failover;
-mod journal;
 mod liveness;
 mod measure;
 mod provisioning;
-mod site;
+pub mod site;
 mod soak;
 mod termination;
 mod workloads;

@@ -1,25 +1,13 @@
 //! A cluster with the controller, and the pools and workloads that scenarios put in it.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::journal::Journal;
+pub use crate::harness::objects::DISRUPTED;
 use crate::harness::objects::{NODES, PODS, merged};
-use crate::harness::{Api, Cluster, Guard, eventually, until};
-
-pub const POOLS: &str = "/apis/karpenter.sh/v1/nodepools";
-pub const CLAIMS: &str = "/apis/karpenter.sh/v1/nodeclaims";
-pub const POLICIES: &str = "/apis/holdfast.dev/v1alpha1/nodepoolpolicies";
-pub const CLASSES: &str = "/apis/holdfast.dev/v1alpha1/simnodeclasses";
-pub const INSTANCES: &str = "/apis/holdfast.dev/v1alpha1/siminstances";
-pub const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/default/deployments";
-pub const POOL_LABEL: &str = "karpenter.sh/nodepool";
-pub const TYPE_LABEL: &str = "node.kubernetes.io/instance-type";
-pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
-pub const DISRUPTED: &str = "karpenter.sh/disrupted";
-pub const RETIRING: &str = "holdfast.dev/retiring";
+pub use crate::harness::pools::*;
+use crate::harness::{Api, Cluster, Guard, Journal, eventually, until};
 
 pub struct Site {
     /// With the controller, unless the site was started without one.
@@ -35,20 +23,10 @@ impl Site {
         Self::with(&["--provider=sim"]).await
     }
 
-    /// `HOLDFAST_KARPENTER_CRDS` names a folder of Karpenter's own definitions to run on.
     pub async fn with(flags: &[&str]) -> Self {
         let cluster = Cluster::full().await;
-        match std::env::var("HOLDFAST_KARPENTER_CRDS") {
-            Ok(folder) => {
-                cluster.kubectl(&["apply", "--server-side", "-f", &folder]).await;
-                cluster.apply(&cluster.holdfast(&["crds", "--group=holdfast.dev"]).await).await;
-            }
-            Err(_) => cluster.apply(&cluster.holdfast(&["crds"]).await).await,
-        }
+        cluster.define_pools().await;
         let api = cluster.admin.clone();
-        for path in [POOLS, CLAIMS, POLICIES, CLASSES, INSTANCES] {
-            until("the definitions are served", async || api.get(path).await.succeeded()).await;
-        }
         let serve = Guard::start(&cluster, flags).await;
         let (instances, nodes) =
             (Journal::start(&api, INSTANCES).await, Journal::start(&api, NODES).await);
@@ -64,26 +42,9 @@ impl Site {
     /// An on-demand pool with no budget to speak of, and its class and policy, all of this name.
     /// `specs` may have patches for the specs of `pool`, `class` and `policy`.
     pub async fn pool<'a>(&'a self, name: &'a str, specs: Value) -> Pool<'a> {
-        let object = |version: &str, kind: &str, spec: Value, patch: &Value| {
-            let spec = if patch.is_null() { spec } else { merged(spec, patch.clone()) };
-            json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec})
-        };
-        let ours = "holdfast.dev/v1alpha1";
-        let class = object(ours, "SimNodeClass", json!({}), &specs["class"]);
-        let policy = object(ours, "NodePoolPolicy", json!({}), &specs["policy"]);
-        let spec = json!({
-            "template": {"spec": {
-                "nodeClassRef": {"group": "holdfast.dev", "kind": "SimNodeClass", "name": name},
-                "requirements": [is("karpenter.sh/capacity-type", &["on-demand"])],
-            }},
-            "disruption": {"budgets": [{"nodes": "100%"}]},
-        });
-        self.api.post(CLASSES, &class).await.ok();
-        self.api.post(POLICIES, &policy).await.ok();
-        self.api
-            .post(POOLS, &object("karpenter.sh/v1", "NodePool", spec, &specs["pool"]))
-            .await
-            .ok();
+        self.api.post(CLASSES, &ours("SimNodeClass", name, &specs["class"])).await.ok();
+        self.api.post(POLICIES, &ours("NodePoolPolicy", name, &specs["policy"])).await.ok();
+        self.api.post(POOLS, &node_pool(name, SIM_CLASS, &specs["pool"])).await.ok();
         Pool { site: self, name }
     }
 
@@ -242,76 +203,6 @@ impl Pool<'_> {
     async fn labelled(&self, path: &str) -> Vec<Value> {
         self.site.api.list(&format!("{path}?labelSelector={POOL_LABEL}%3D{}", self.name)).await
     }
-}
-
-/// A file of the folder that `HOLDFAST_FIXTURES` names.
-pub fn fixture(path: &str) -> Option<PathBuf> {
-    let found =
-        std::env::var_os("HOLDFAST_FIXTURES").map(|folder| PathBuf::from(folder).join(path));
-    if found.is_none() {
-        eprintln!("{path} is left out: HOLDFAST_FIXTURES is not set");
-    }
-    found
-}
-
-pub fn is(key: &str, values: &[&str]) -> Value {
-    json!({"key": key, "operator": "In", "values": values})
-}
-
-/// The patch of a pool that launches only these types, on demand.
-pub fn only(types: &[&str]) -> Value {
-    let requirements = [is("karpenter.sh/capacity-type", &["on-demand"]), is(TYPE_LABEL, types)];
-    json!({"template": {"spec": {"requirements": requirements}}})
-}
-
-pub fn container(requests: Value) -> Value {
-    json!({"name": "main", "image": "app", "resources": {"requests": requests}})
-}
-
-/// The patch of a pod spec whose replicas each need a node of their own.
-pub fn apart(app: &str) -> Value {
-    let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": app}}});
-    json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}})
-}
-
-pub fn deployment(name: &str, replicas: u32, pod_spec: Value) -> Value {
-    json!({
-        "metadata": {"name": name},
-        "spec": {
-            "replicas": replicas,
-            "selector": {"matchLabels": {"app": name}},
-            "template": {"metadata": {"labels": {"app": name}}, "spec": pod_spec},
-        },
-    })
-}
-
-pub fn name(object: &Value) -> &str {
-    object["metadata"]["name"].as_str().unwrap_or_default()
-}
-
-pub fn names(objects: &[Value]) -> Vec<String> {
-    objects.iter().map(|object| name(object).to_owned()).collect()
-}
-
-pub fn label<'a>(object: &'a Value, key: &str) -> &'a str {
-    object["metadata"]["labels"][key].as_str().unwrap_or_default()
-}
-
-pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
-    let mut all = object["status"]["conditions"].as_array().into_iter().flatten();
-    all.find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
-}
-
-pub fn has_taint(node: &Value, key: &str) -> bool {
-    node["spec"]["taints"].as_array().into_iter().flatten().any(|taint| taint["key"] == key)
-}
-
-pub fn is_running(pod: &Value) -> bool {
-    pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null()
-}
-
-pub fn seconds(time: &Value) -> i64 {
-    time.as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_second()
 }
 
 impl Api {

@@ -9,8 +9,8 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::failover::leads;
-use super::journal::Journal;
 use super::site::*;
+use crate::harness::Journal;
 use crate::harness::objects::{NODES, PODS, held, merged};
 use crate::harness::within;
 

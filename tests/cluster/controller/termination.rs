@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::journal::Journal;
 use super::site::*;
 use super::workloads::add_volume;
+use crate::harness::Journal;
 use crate::harness::objects::{HOLD, NODES, PODS, held, merged};
 use crate::harness::{eventually, until};
 

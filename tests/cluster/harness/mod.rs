@@ -2,10 +2,14 @@
 
 mod api;
 mod balancer;
+pub mod catalog;
 mod cluster;
 #[path = "../../../src/sandbox/control_plane/mod.rs"]
 pub mod control_plane;
+mod journal;
+pub mod karpenter;
 pub mod objects;
+pub mod pools;
 pub mod race;
 mod rig;
 mod serve;
@@ -20,7 +24,10 @@ pub use self::balancer::Balancer;
 pub use self::cluster::Cluster;
 pub use self::control_plane::Parts;
 pub use self::control_plane::process::{Process, free_port};
+pub use self::journal::Journal;
 pub use self::rig::Rig;
+#[allow(unused_imports, reason = "only the benchmarks ask")]
+pub use self::serve::mebibytes;
 pub use self::serve::{Guard, http};
 pub use self::tap::{Tap, Watches};
 

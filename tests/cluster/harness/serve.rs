@@ -75,3 +75,11 @@ pub async fn http(method: &str, port: u16, path: &str) -> Reply {
     let reply: anyhow::Result<Reply> = exchange.await;
     reply.unwrap_or_else(|error| Reply::new(0, format!("{error:#}").as_bytes()))
 }
+
+/// A field of `/proc/PID/status`, such as `VmRSS`.
+#[allow(dead_code, reason = "only the benchmarks ask")]
+pub fn mebibytes(process: &Process, field: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", process.id())).unwrap();
+    let line = status.lines().find(|line| line.starts_with(field)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap() / 1024.0
+}

@@ -30,6 +30,8 @@ pub enum Watches {
 #[derive(Default)]
 pub struct Faults {
     pub watches: watch::Sender<Watches>,
+    /// The end of the one path whose watches are affected, if not all are.
+    pub only_watch: Mutex<&'static str>,
     /// While set, a claim is written but its answer is kept back.
     pub hold_claims: watch::Sender<bool>,
     /// Calls whose path contains this fail with 500.
@@ -103,8 +105,12 @@ async fn relay(State((api, faults)): State<(Api, Arc<Faults>)>, request: Request
         let stamped = body.into_data_stream().map(|piece| Ok((Instant::now(), piece)));
         tokio::spawn(stamped.forward(sender));
         Body::from_stream(pieces.then(move |(arrived, piece)| {
-            let mut mode = faults.watches.subscribe();
+            let (mut mode, spared) =
+                (faults.watches.subscribe(), !path.ends_with(*faults.only_watch.lock()));
             async move {
+                if spared {
+                    return piece;
+                }
                 let mode = mode.wait_for(|mode| *mode != Watches::Stalled).await.map(|it| *it);
                 if let Ok(Watches::Late(delay)) = mode {
                     tokio::time::sleep_until(arrived + delay).await;

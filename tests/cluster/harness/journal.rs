@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::site::name;
-use crate::harness::Api;
+use super::Api;
+use super::pools::name;
 
 #[derive(Default)]
 struct Record {
@@ -75,7 +75,12 @@ impl Journal {
 
     /// How many of the objects that exist `counts`.
     pub fn count(&self, counts: impl Fn(&Value) -> bool) -> usize {
-        self.read().latest.values().filter(|(object, gone)| !gone && counts(object)).count()
+        self.current().iter().filter(|object| counts(object)).count()
+    }
+
+    /// The objects that exist.
+    pub fn current(&self) -> Vec<Arc<Value>> {
+        self.read().latest.values().filter(|(_, gone)| !gone).map(|it| it.0.clone()).collect()
     }
 
     /// The first version that `counts` of each object that ever did, in order.
