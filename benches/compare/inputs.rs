@@ -19,9 +19,9 @@ fn rows<T: for<'de> Deserialize<'de>>(file: &str) -> Vec<T> {
     csv::Reader::from_path(path).unwrap().deserialize().map(Result::unwrap).collect()
 }
 
-/// `amd64`, categories `c m r g p`, generations above 2. The KWOK provider has no labels for
-/// these, so the catalog is cut instead of the pool.
-pub fn ec2() -> Vec<Machine> {
+/// `amd64`, generations above 2, and the categories `c m r`, with `g p` only for pods that ask for
+/// GPUs. The KWOK provider has no labels for these, so the catalog is cut instead of the pool.
+pub fn ec2(shapes: &[Shape]) -> Vec<Machine> {
     #[derive(Deserialize)]
     struct Kind {
         arch: String,
@@ -30,7 +30,11 @@ pub fn ec2() -> Vec<Machine> {
     }
     let file = "ec2-us-east-1.csv";
     let wanted = |it: &Kind| {
-        let category = ["c", "m", "r", "g", "p"].contains(&&*it.category);
+        let category = match &*it.category {
+            "c" | "m" | "r" => true,
+            "g" | "p" => shapes.iter().any(|shape| shape.gpus > 0),
+            _ => false,
+        };
         category && it.arch == "amd64" && it.generation > Some(2)
     };
     let pairs = rows::<Kind>(file).into_iter().zip(rows::<Machine>(file));

@@ -18,27 +18,42 @@ pub const CPU: &str = "1,000 pods to 700: CPU seconds";
 const QUIET: Duration = Duration::from_secs(70);
 
 pub async fn run(rounds: usize, results: &mut Results) {
-    let mut machines = inputs::ec2();
-    machines.retain(|it| it.vcpu < 32);
-    let shapes = [(900, 3100), (3500, 28 << 10)].map(|(cpu_milli, memory_mib)| Shape {
+    let shapes = &[(900, 3100), (3500, 28 << 10)].map(|(cpu_milli, memory_mib)| Shape {
         replicas: 500,
         cpu_milli,
         memory_mib,
         gpus: 0,
     });
-    for side in (0..rounds).flat_map(|_| Side::controllers()) {
-        let arena = Arena::start(side, &machines).await;
-        arena.launch(&shapes, json!({"disruption": {"consolidateAfter": "30s"}})).await;
+    let machines = &inputs::ec2(shapes).into_iter().filter(|it| it.vcpu < 32).collect::<Vec<_>>();
+    // Launching and scaling down keep the cores busy, so the trials take turns at those. What
+    // follows is mostly waiting on timers.
+    let turn = &tokio::sync::Mutex::new(());
+    let trial = async |side: Side| {
+        let busy = turn.lock().await;
+        let arena = Arena::start(side, machines).await;
+        arena.launch(shapes, json!({"disruption": {"consolidateAfter": "30s"}})).await;
         let (started, before, moved) = (Instant::now(), arena.cost(), arena.moved(1000));
         for app in ["app-0", "app-1"] {
             arena.patch(DEPLOYMENTS, app, json!({"replicas": 350})).await;
         }
-        let settled = arena.settle(700, QUIET).await;
-        results.add(TIME, side, (settled.at - started).as_secs_f64().round());
-        results.add(MOVED, side, arena.moved(1000) - moved);
-        results.add("1,000 pods to 700: USD/h before", side, before);
-        results.add("1,000 pods to 700: USD/h after", side, settled.cost);
-        results.add(MEMORY, side, arena.peak_mebibytes());
-        results.add(CPU, side, settled.cpu_seconds);
+        let pass_on = async move {
+            tokio::time::sleep(QUIET).await;
+            drop(busy);
+        };
+        let (settled, ()) = tokio::join!(arena.settle(700, QUIET), pass_on);
+        let figures = [
+            (TIME, (settled.at - started).as_secs_f64().round()),
+            (MOVED, arena.moved(1000) - moved),
+            ("1,000 pods to 700: USD/h before", before),
+            ("1,000 pods to 700: USD/h after", settled.cost),
+            (MEMORY, arena.peak_mebibytes()),
+            (CPU, settled.cpu_seconds),
+        ];
+        println!("  {side:?} has settled: {:.1?}", figures.map(|it| it.1));
+        (side, figures)
+    };
+    let trials = Side::controllers().flat_map(|side| (0..rounds).map(move |_| side)).map(trial);
+    for (side, figures) in futures::future::join_all(trials).await {
+        figures.into_iter().for_each(|(measure, figure)| results.add(measure, side, figure));
     }
 }

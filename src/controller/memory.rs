@@ -25,8 +25,8 @@ pub struct Memory {
     /// By claim: how often its removal was rolled back, and when one may next start. A node that
     /// is only spared while pods move to it has a count of zero.
     pub retries: HashMap<String, (u32, Timestamp)>,
-    /// By removal.
-    pub moves: HashMap<String, Moves>,
+    /// By removal: its pods' UIDs, in the order to evict them.
+    pub moves: HashMap<String, Vec<String>>,
     /// The removals that the planner is still setting up.
     pub starting: BTreeSet<String>,
     /// `None` until every node has been examined once in this term.
@@ -37,15 +37,6 @@ pub struct Memory {
     pub rush_since: Option<Timestamp>,
     /// The revision of the volume tables that pods were last converted with.
     pub storage_revision: Option<u64>,
-}
-
-/// What a removal's plan said of its pods.
-#[derive(Default)]
-pub struct Moves {
-    /// Their UIDs, in the order to evict them.
-    pub order: Vec<String>,
-    /// The claims that are to take a pod whose successor comes late.
-    pub late_targets: BTreeSet<String>,
 }
 
 /// By node name.

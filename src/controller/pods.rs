@@ -18,6 +18,7 @@ use crate::cluster::watch::Sink;
 use crate::disruption::drain::Resident;
 use crate::guard::Context;
 use crate::guard::facts::Policy;
+use crate::lifecycle::successors::Successors;
 use crate::model::pod::{Hold, Pod, Role};
 
 const UNBOUND: &str = "";
@@ -30,8 +31,6 @@ pub struct Row {
     /// When it was bound.
     pub arrived: Option<Timestamp>,
     pub waiting: Option<Box<Waiting>>,
-    /// Its owner does not replace it at once: a Job backs off, a StatefulSet waits for it to stop.
-    pub returns_late: bool,
     /// A pod with volume claims is converted again when they change.
     source: Option<Box<core::Pod>>,
 }
@@ -74,6 +73,7 @@ struct State {
     by_node: HashMap<String, BTreeMap<String, Arc<Row>>>,
     /// By node, when a workload pod last came or went.
     events: HashMap<String, Timestamp>,
+    successors: Successors,
     listed: Option<HashSet<String>>,
     revision: u64,
     converter: Converter,
@@ -112,13 +112,14 @@ impl Pods {
         rows
     }
 
-    /// Every pod by its node, at one moment: a pod that is being bound is in exactly one place.
-    pub fn placement(&self) -> HashMap<String, Vec<Arc<Row>>> {
-        let state = self.state.lock();
+    /// Every pod by its node, and the evicted pods that stand in for their successors. Both are of
+    /// one moment, so a pod that is being bound or replaced is in exactly one place.
+    pub fn placement(&self) -> (HashMap<String, Vec<Arc<Row>>>, Vec<Arc<Pod>>) {
+        let mut state = self.state.lock();
         let rows = |(node, rows): (&String, &BTreeMap<_, _>)| {
             (node.clone(), rows.values().cloned().collect())
         };
-        state.by_node.iter().map(rows).collect()
+        (state.by_node.iter().map(rows).collect(), state.successors.stand_ins(Timestamp::now()))
     }
 
     pub fn last_event(&self, node: &str) -> Option<Timestamp> {
@@ -180,6 +181,9 @@ impl Pods {
         let uid = pod.uid().unwrap_or_default();
         let mut state = self.state.lock();
         let old = state.remove(&uid);
+        if state.listed.is_none() {
+            state.follow_succession(old.as_deref(), &pod, deleted);
+        }
         let new = if deleted { None } else { state.row(pod, hold) };
         let occupied = |row: &Row| {
             (row.node != UNBOUND && row.pod().is_reschedulable()).then(|| row.node.clone())
@@ -239,9 +243,26 @@ impl State {
             arrived: (node != UNBOUND).then(|| bound.unwrap_or(created)),
             node,
             waiting: waiting.map(Box::new),
-            returns_late: pod.owner_references().iter().any(|owner| owner.kind != "ReplicaSet"),
             source: claims.then(|| Box::new(pod)),
         })
+    }
+
+    fn follow_succession(&mut self, old: Option<&Row>, pod: &core::Pod, deleted: bool) {
+        let mut owners = pod.owner_references().iter();
+        let Some(owner) = owners.find(|it| it.controller == Some(true)) else { return };
+        let mut conditions = pod.status.iter().flat_map(|it| it.conditions.iter().flatten());
+        let is_ending = deleted || marks::deleted(pod).is_some();
+        match old.map(Row::pod) {
+            None if !is_ending && conditions.next().is_none() => {
+                self.successors.created(&owner.uid)
+            }
+            Some(old) if is_ending && old.is_reschedulable() => {
+                if conditions.any(|it| it.type_ == "DisruptionTarget" && it.status == "True") {
+                    self.successors.evicted(&owner.uid, old.clone(), Timestamp::now());
+                }
+            }
+            _ => {}
+        }
     }
 
     fn insert(&mut self, row: Row) {

@@ -100,7 +100,11 @@ impl Controller {
     }
 
     fn wants_node(&self, pod: &Pod, now: Timestamp) -> bool {
-        let Some(waiting) = self.pods.get(&pod.uid).and_then(|row| row.waiting.clone()) else {
+        // A successor may never come, so nothing is launched for the pod that stands in for it.
+        let Some(row) = self.pods.get(&pod.uid).filter(|row| !row.pod().terminating) else {
+            return false;
+        };
+        let Some(waiting) = row.waiting.clone() else {
             // It was bound a moment ago, and the snapshot does not show it on its node yet.
             return true;
         };

@@ -46,10 +46,11 @@ impl<'a> Catalog<'a> {
 }
 
 impl Controller {
-    /// `pending` holds every pod that waits for a node, tried by kube-scheduler or not.
+    /// `pending` holds every pod that waits for a node, tried by kube-scheduler or not, and the
+    /// evicted pods whose successors are still to come.
     pub(super) fn snapshot(&self, pools: &Pools, machines: &[Machine]) -> Snapshot {
         self.refresh_storage();
-        let mut placement = self.pods.placement();
+        let (mut placement, stand_ins) = self.pods.placement();
         let catalog = Catalog::of(pools);
         let mut nodes: Vec<Node> =
             machines.iter().map(|it| self.managed_node(it, &catalog)).collect();
@@ -91,6 +92,7 @@ impl Controller {
                 .iter()
                 .filter(|it| it.waiting.is_some())
                 .map(|it| it.pod().clone())
+                .chain(stand_ins)
                 .collect(),
             daemons: daemon_sets.map(|set| Arc::new(converter.daemon(set, &ranges))).collect(),
             pdbs: self.pdbs(),

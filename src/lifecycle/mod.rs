@@ -5,3 +5,4 @@ pub mod estimates;
 pub mod liveness;
 pub mod nominations;
 pub mod offerings;
+pub mod successors;

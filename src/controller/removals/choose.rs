@@ -6,10 +6,9 @@ use std::time::Instant;
 use futures::StreamExt;
 use jiff::{SignedDuration, Timestamp};
 
-use super::SUCCESSORS_COME;
 use crate::cluster::crds::{NodeClaim, NodePoolPolicy, whole_seconds};
 use crate::controller::marks::{self, Obstruction, Removal, Verdict, condition};
-use crate::controller::memory::{Findings, Moves};
+use crate::controller::memory::Findings;
 use crate::controller::pools::Pools;
 use crate::controller::provision::{claim_name, targets};
 use crate::controller::{Controller, Error};
@@ -36,7 +35,7 @@ impl Controller {
         }
         // A replacement is empty until its pods arrive, and that is no reason to remove it.
         for removal in machines.iter().filter_map(|it| self.removal_of(&it.claim)) {
-            self.spare(&removal.replacements, SUCCESSORS_COME);
+            self.spare(&removal.replacements);
         }
         self.pause_while_failed_nodes_remain(&mut pools, &machines);
         let mut snapshot = self.snapshot(&pools, &machines);
@@ -187,19 +186,16 @@ impl Controller {
                 "Waiting on readiness to continue disruption",
             );
         }
-        let (memory, mut moves) = (&mut *self.memory.borrow_mut(), Moves::default());
+        let memory = &mut *self.memory.borrow_mut();
         for Move { pod, to } in &command.moves {
             let target = match to {
                 Destination::Node(node) => claims.get(node).unwrap_or(node),
                 Destination::Replacement(index) => &removal.replacements[*index],
             };
             memory.nominations.nominate(&pod.uid, target);
-            moves.order.push(pod.uid.clone());
-            if self.pods.get(&pod.uid).is_some_and(|row| row.returns_late) {
-                moves.late_targets.insert(target.clone());
-            }
         }
-        memory.moves.insert(removal.id.clone(), moves);
+        let order = command.moves.iter().map(|it| it.pod.uid.clone()).collect();
+        memory.moves.insert(removal.id.clone(), order);
         Ok(())
     }
 }

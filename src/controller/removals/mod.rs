@@ -29,8 +29,6 @@ use crate::model::pod::Pod;
 const FIRST_RETRY: SignedDuration = SignedDuration::from_secs(5);
 const LAST_RETRY: SignedDuration = SignedDuration::from_mins(10);
 const SUCCESSORS_COME: SignedDuration = SignedDuration::from_secs(5);
-/// Covers a Job's first two back-offs, and the usual grace period.
-const LATE_SUCCESSORS_COME: SignedDuration = SignedDuration::from_secs(35);
 /// Between evictions, the removal looks for a new hold at least this often.
 const EVICTION_ROUND: Duration = Duration::from_millis(500);
 
@@ -119,7 +117,7 @@ impl Controller {
 
     fn sort_for_eviction(&self, removal: &Removal, pods: &mut [Arc<Pod>]) {
         let memory = self.memory.borrow();
-        let order = memory.moves.get(&removal.id).into_iter().flat_map(|moves| &moves.order);
+        let order = memory.moves.get(&removal.id).into_iter().flatten();
         let place: HashMap<&String, usize> = order.zip(0..).collect();
         pods.sort_by_key(|pod| (place.get(&pod.uid).copied(), -pod.spec.requests.cpu));
     }
@@ -141,9 +139,7 @@ impl Controller {
 
     async fn finish(&self, removal: &Removal, members: &[Machine]) -> Result<(), Error> {
         // The evicted pods' successors may not exist yet, and must find their node still there.
-        let moves = self.memory.borrow_mut().moves.remove(&removal.id).unwrap_or_default();
-        self.spare(&removal.replacements, SUCCESSORS_COME);
-        self.spare(&moves.late_targets, LATE_SUCCESSORS_COME);
+        self.spare(&removal.replacements);
         for machine in members {
             self.note(machine, "DisruptionTerminating", format!("Disrupting: {}", removal.reason));
             self.delete_claim(&machine.claim, &removal.reason.to_lowercase()).await?;
@@ -152,9 +148,9 @@ impl Controller {
     }
 
     /// Keeps these claims from being chosen for a while.
-    fn spare<'a>(&self, claims: impl IntoIterator<Item = &'a String>, time: SignedDuration) {
+    fn spare(&self, claims: &[String]) {
         let (until, retries) =
-            (after(Timestamp::now(), time), &mut self.memory.borrow_mut().retries);
+            (after(Timestamp::now(), SUCCESSORS_COME), &mut self.memory.borrow_mut().retries);
         for name in claims {
             let (_, known) = retries.entry(name.clone()).or_insert((0, until));
             *known = until.max(*known);

@@ -75,6 +75,12 @@ impl Beside {
         !self.site.nodes.ever(tainted).is_empty()
     }
 
+    /// How often Karpenter has set out to remove the node.
+    fn attempts(&self, tenant: &Tenant) -> usize {
+        let commands = karpenter::said(&self.karpenter, "disrupting node(s)");
+        commands.iter().filter(|it| it.to_string().contains(&tenant.node)).count()
+    }
+
     /// How many audit records of this action and verdict name the pod.
     fn records(&self, tenant: &Tenant, action: &str, verdict: &str) -> usize {
         let pod = format!("default/{}", tenant.pod);

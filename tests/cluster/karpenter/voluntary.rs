@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{Beside, drift};
 use crate::controller::site::*;
 use crate::harness::objects::{PODS, held};
-use crate::harness::{Watches, karpenter, until};
+use crate::harness::{Watches, until};
 
 #[tokio::test]
 #[ignore = "needs Karpenter"]
@@ -19,7 +19,7 @@ async fn emptiness_and_consolidation_go_on_around_a_held_pod() {
         pool.job(job, "7200m", held()).await;
     }
     pool.running(3).await;
-    let small = json!({"spec": {"replicas": 2, "template": {"spec": pool.spec("500m")}}});
+    let small = json!({"spec": {"replicas": 2, "template": {"spec": {"affinity": null}}}});
     rig.site.api.patch(&format!("{DEPLOYMENTS}/web"), &small).await.ok();
     let pods = pool.running(5).await;
     let tenant = |pod: &serde_json::Value| super::Tenant {
@@ -34,10 +34,10 @@ async fn emptiness_and_consolidation_go_on_around_a_held_pod() {
         rig.site.api.delete(&format!("{PODS}/{job}")).await.ok();
     }
     pool.patch(POOLS, json!({"disruption": {"consolidateAfter": "0s"}})).await;
-    pool.settles_on(&["x.1", "x.8"]).await;
+    pool.settles_on(&["x.8"]).await;
     assert!(!rig.was_tainted(&busy));
     rig.release(&busy).await;
-    pool.settles_on(&["x.1", "x.1"]).await;
+    pool.settles_on(&["x.2"]).await;
     assert_eq!(rig.site.serve.audit(), [] as [serde_json::Value; 0], "the guard was in the way");
 }
 
@@ -83,7 +83,7 @@ async fn a_hold_after_the_taint_keeps_the_claim_while_other_nodes_are_replaced()
     rig.goes(idle).await;
     rig.release(busy).await;
     pool.settles_on(&["x.1", "x.1"]).await;
-    assert_eq!(pool.site.nodes.ever(|_| true).len(), 4, "each node is replaced once");
+    assert_eq!(rig.attempts(busy), 1, "Karpenter loops on the held node");
 }
 
 #[tokio::test]
@@ -97,7 +97,5 @@ async fn a_hold_that_karpenter_cannot_read_is_kept_too() {
     rig.goes(&idle).await;
     rig.release(&busy).await;
     pool.running(2).await;
-    let commands = karpenter::said(&rig.karpenter, "disrupting node(s)");
-    let tries = commands.iter().filter(|it| it.to_string().contains(&busy.node)).count();
-    assert_eq!(tries, 1, "Karpenter loops on the held node");
+    assert_eq!(rig.attempts(&busy), 1, "Karpenter loops on the held node");
 }
