@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::harness::catalog::Machine;
 use crate::harness::objects::{DISRUPTED, NODES, PODS};
 use crate::harness::pools::*;
-use crate::harness::{Api, Cluster, Guard, Journal, Process, karpenter, within};
+use crate::harness::{Api, Cluster, Guard, Journal, Process, karpenter, serve, within};
 use crate::inputs::Shape;
 
 pub const POOL: &str = "pool";
@@ -54,6 +54,7 @@ pub async fn holdfast(cluster: &Cluster, machines: &[Machine]) -> Guard {
 
 pub struct Arena {
     controller: Process,
+    metrics_port: u16,
     _others: Vec<Process>,
     pub nodes: Journal,
     pub pods: Journal,
@@ -78,8 +79,11 @@ impl Arena {
         if side == Side::Guarded {
             others.push(Guard::start(&cluster, &[]).await.process);
         }
-        let controller = match side {
-            Side::Holdfast => holdfast(&cluster, machines).await.process,
+        let (controller, metrics_port) = match side {
+            Side::Holdfast => {
+                let serve = holdfast(&cluster, machines).await;
+                (serve.process, serve.admin_port)
+            }
             _ => karpenter::start(&cluster, &cluster.plane.kubeconfig(), machines).await,
         };
         let api = cluster.admin.clone();
@@ -88,6 +92,7 @@ impl Arena {
             pods: Journal::start(&api, PODS).await,
             prices: machines.iter().map(|it| (it.name.clone(), it.on_demand_price)).collect(),
             controller,
+            metrics_port,
             _others: others,
             api,
             side,
@@ -128,23 +133,36 @@ impl Arena {
         within(PATIENCE, "the pods are there", enough).await;
     }
 
-    /// Waits until exactly `pods` pods run and no node has come, gone or been tainted for `quiet`.
+    /// Waits until exactly `pods` pods run and no node has come, gone or been tainted for `quiet`,
+    /// nor during a whole pass of the controller after that, however long it takes.
     pub async fn settle(&self, pods: usize, quiet: Duration) -> Settled {
         let now =
             || Settled { at: Instant::now(), cpu_seconds: self.cpu_seconds(), cost: self.cost() };
-        let (mut last, mut known) = (now(), Vec::new());
+        let (mut last, mut known, mut passes_then) = (now(), Vec::new(), None);
         within(PATIENCE, "the cluster settles", async || {
             let nodes = self.nodes.current();
             let present: Vec<_> = nodes.iter().map(|node| name(node).to_owned()).collect();
             let busy = nodes.iter().any(|node| has_taint(node, DISRUPTED))
                 || [self.pods.count(is_running), self.pods.count(|_| true)] != [pods; 2];
             if busy || present != known {
-                (last, known) = (now(), present);
+                (last, known, passes_then) = (now(), present, None);
             }
-            (last.at.elapsed() >= quiet).then_some(())
+            if last.at.elapsed() < quiet {
+                return None;
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let passes = self.passes().await;
+            (passes >= *passes_then.get_or_insert(passes) + 2.0).then_some(())
         })
         .await;
         last
+    }
+
+    async fn passes(&self) -> f64 {
+        let last_step =
+            if self.side == Side::Holdfast { "" } else { r#"{consolidation_type="single""# };
+        let name = "karpenter_voluntary_disruption_decision_evaluation_duration_seconds_count";
+        serve::metric(self.metrics_port, &format!("{name}{last_step}")).await
     }
 
     pub fn cost(&self) -> f64 {

@@ -19,8 +19,8 @@ const WORKLOADS: [(&str, &str, u32); 3] = [
     ("Alibaba", "pods-alibaba-2023.csv", 32),
     ("Services", "pods-services.csv", 4),
 ];
-/// Karpenter's poll and its validation, and some to spare.
-const QUIET: Duration = Duration::from_secs(60);
+/// Longer than either side leaves a node alone after moving pods to it.
+const QUIET: Duration = Duration::from_secs(40);
 
 const CLUSTERS_AT_ONCE: usize = 7;
 

@@ -48,7 +48,7 @@ pub async fn run(rounds: usize, results: &mut Results) {
 
 /// It stops after a minute, with the pods that it has planned by then.
 async fn karpenter(cluster: &Cluster, machines: &[Machine]) -> (f64, f64) {
-    let process = karpenter::start(cluster, &cluster.plane.kubeconfig(), machines).await;
+    let (process, _) = karpenter::start(cluster, &cluster.plane.kubeconfig(), machines).await;
     let first = async |message: &str| {
         within(PATIENCE, message, async || karpenter::said(&process, message).into_iter().next())
             .await

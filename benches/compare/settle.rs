@@ -14,8 +14,8 @@ pub const TIME: &str = "1,000 pods to 700: seconds to settle";
 pub const MOVED: &str = "1,000 pods to 700: pods moved";
 pub const MEMORY: &str = "1,000 pods to 700: peak memory, MiB";
 pub const CPU: &str = "1,000 pods to 700: CPU seconds";
-/// `consolidateAfter`, Karpenter's poll and its validation, and some to spare.
-const QUIET: Duration = Duration::from_secs(70);
+/// `consolidateAfter`, and as long again.
+const QUIET: Duration = Duration::from_secs(60);
 
 pub async fn run(rounds: usize, results: &mut Results) {
     let shapes = &[(900, 3100), (3500, 28 << 10)].map(|(cpu_milli, memory_mib)| Shape {

@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+use futures::StreamExt;
 use http::Method;
 use kube::Resource;
 use kube::api::ObjectMeta;
@@ -98,7 +99,8 @@ impl Feeds {
     /// Runs until it is dropped.
     pub async fn run(&self) {
         let watches = std::mem::take(&mut *self.watches.lock());
-        futures::future::join_all(watches.into_iter().map(Watch::run)).await;
+        // Unlike a join, this polls only the watch that has news.
+        futures::stream::iter(watches).for_each_concurrent(None, Watch::run).await;
     }
 }
 

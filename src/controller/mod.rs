@@ -57,7 +57,7 @@ use crate::guard::facts::Policy;
 
 /// A loop rests this many times as long as its last pass took, so that a large cluster slows the
 /// loops down instead of taking a whole core.
-const REST_FACTOR: u32 = 4;
+const REST_FACTOR: u32 = 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -1,6 +1,7 @@
 //! A node's way from its claim to its first pod, and what is learnt when that goes wrong.
 
 pub mod backoff;
+pub mod deferral;
 pub mod estimates;
 pub mod liveness;
 pub mod nominations;

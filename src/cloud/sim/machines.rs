@@ -52,7 +52,7 @@ impl Sim {
                     report(&node.name_any(), self.drop_if_orphaned(&node).await);
                 }
             }
-            let rest = started.elapsed().clamp(Duration::from_millis(50), Duration::from_secs(1));
+            let rest = started.elapsed().clamp(Duration::from_millis(100), Duration::from_secs(1));
             tokio::time::sleep(rest).await;
             let _ = tokio::time::timeout(Duration::from_millis(500), changes.changed()).await;
         }

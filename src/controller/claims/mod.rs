@@ -27,7 +27,7 @@ use crate::lifecycle::liveness::{self, Failure, NodeState, Obstacle, Stage, Step
 impl Controller {
     pub(super) async fn run_claims(self: &Rc<Self>) {
         let (mut steps, mut notices) = (Tasks::default(), Tasks::default());
-        self.repeat(Duration::from_millis(50), async || {
+        self.repeat(Duration::from_millis(100), async || {
             steps.reap(|name| self.store.claims.get(name).is_some());
             notices.reap(|name| self.store.claims.get(name).is_some());
             let machines = self.machines();

@@ -14,7 +14,7 @@ use crate::controller::provision::{claim_name, targets};
 use crate::controller::{Controller, Error};
 use crate::disruption::drain::DISRUPTED;
 use crate::disruption::removal::{self, Phase, Setback, Step};
-use crate::disruption::{self, Blocker, Command, Destination, Move, Stay};
+use crate::disruption::{self, Blocker, Command, Decision, Destination, Move, Stay};
 use crate::model::budget::Reason;
 
 const STARTS_AT_ONCE: usize = 8;
@@ -23,6 +23,10 @@ const STARTS_AT_ONCE: usize = 8;
 const RUSH: usize = 100;
 /// A cluster that is always in a rush is still consolidated this often.
 const LONGEST_RUSH: SignedDuration = SignedDuration::from_mins(5);
+/// After a scale-down, nodes pass their `consolidateAfter` in a wave. Taking each as it comes moves
+/// pods to nodes that go next, so a tenth of the nodes, and at least this many, are waited for.
+const SMALLEST_WAVE: usize = 5;
+const SOON: SignedDuration = SignedDuration::from_secs(10);
 
 impl Controller {
     pub(in crate::controller) async fn choose_removals(&self) -> Result<(), Error> {
@@ -44,10 +48,12 @@ impl Controller {
             .pending
             .retain(|pod| self.memory.borrow().nominations.set_aside(&pod.uid, now).is_none());
         let claims = targets(&machines, &snapshot);
-        let in_a_rush = self.is_in_a_rush(snapshot.pending.len(), now);
+        let waiting = snapshot.pending.len();
         let mut decision = self.think(move || disruption::decide(&snapshot, now)).await?;
         drop(turn);
-        decision.commands.retain(|it| !in_a_rush || it.reason != Reason::Underutilized);
+        if self.puts_off_consolidation(waiting, &decision, now) {
+            decision.commands.retain(|it| it.reason != Reason::Underutilized);
+        }
         self.metrics.evaluation.observe(&[], started.elapsed());
 
         let is_spared = |node: &String| {
@@ -67,13 +73,16 @@ impl Controller {
         outcomes.into_iter().collect()
     }
 
-    fn is_in_a_rush(&self, waiting: usize, now: Timestamp) -> bool {
+    fn puts_off_consolidation(&self, waiting: usize, decision: &Decision, now: Timestamp) -> bool {
+        let is_ripening = |stay: &&Stay| {
+            let soon = |it: &Blocker| matches!(it, Blocker::Settling { until } if until.duration_since(now) < SOON);
+            stay.blockers.iter().any(soon)
+        };
+        let ripening = decision.stays.values().filter(is_ripening).count();
+        let is_wave = ripening >= SMALLEST_WAVE.max(decision.stays.len() / 10);
         let memory = &mut *self.memory.borrow_mut();
-        let since = memory.rush_since.unwrap_or(now);
-        let rush =
-            waiting > memory.unschedulable + RUSH && now.duration_since(since) < LONGEST_RUSH;
-        memory.rush_since = rush.then_some(since);
-        rush
+        memory.rush.lasts(waiting > memory.unschedulable + RUSH, LONGEST_RUSH, now)
+            || memory.ripening.lasts(is_wave, SOON * 2, now)
     }
 
     /// Written before anything starts, so that no crash lets an hourly rate be exceeded.

@@ -13,7 +13,8 @@ const KWOK_CLASS: ClassKind = ("karpenter.kwok.sh", "KWOKNodeClass");
 const KWOK_CLASSES: &str = "/apis/karpenter.kwok.sh/v1alpha1/kwoknodeclasses";
 
 /// Starts it with its defaults, and lets it plan on every core. The cluster must define pools.
-pub async fn start(cluster: &Cluster, kubeconfig: &Path, machines: &[Machine]) -> Process {
+/// Also gives the port of its metrics.
+pub async fn start(cluster: &Cluster, kubeconfig: &Path, machines: &[Machine]) -> (Process, u16) {
     let program = std::env::var_os("KARPENTER_BIN").expect("KARPENTER_BIN names Karpenter");
     let routes = std::fs::read_to_string("/proc/self/net/route").unwrap();
     assert!(
@@ -22,11 +23,12 @@ pub async fn start(cluster: &Cluster, kubeconfig: &Path, machines: &[Machine]) -
     );
     define_class(&cluster.admin).await;
     let (health, cores) = (free_port().unwrap(), std::thread::available_parallelism().unwrap());
+    let metrics = free_port().unwrap();
     let mut command = Process::command(program);
     command.env("KUBECONFIG", kubeconfig).args([
         "--disable-leader-election".to_owned(),
         format!("--health-probe-port={health}"),
-        format!("--metrics-port={}", free_port().unwrap()),
+        format!("--metrics-port={metrics}"),
         format!("--cpu-requests={}", cores.get() * 1000),
         format!("--instance-types-file-path={}", cluster.kwok_catalog(machines).display()),
     ]);
@@ -37,7 +39,7 @@ pub async fn start(cluster: &Cluster, kubeconfig: &Path, machines: &[Machine]) -
         http("GET", health, "/readyz").await.succeeded()
     })
     .await;
-    process
+    (process, metrics)
 }
 
 /// The lines of its log with this message.

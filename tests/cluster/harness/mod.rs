@@ -12,7 +12,7 @@ pub mod objects;
 pub mod pools;
 pub mod race;
 mod rig;
-mod serve;
+pub mod serve;
 pub mod sidecar;
 mod tap;
 pub mod tls;

@@ -52,15 +52,20 @@ impl Guard {
 
     /// The sum of the series whose name and labels start with `prefix`.
     pub async fn metric(&self, prefix: &str) -> f64 {
-        let reply = http("GET", self.admin_port, "/metrics").await;
-        let lines = reply.message().lines().filter(|line| line.starts_with(prefix));
-        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+        metric(self.admin_port, prefix).await
     }
 
     pub fn audit(&self) -> Vec<Value> {
         let text = std::fs::read_to_string(&self.audit_log).unwrap_or_default();
         text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
     }
+}
+
+/// The sum of the series that start with `prefix`.
+pub async fn metric(port: u16, prefix: &str) -> f64 {
+    let reply = http("GET", port, "/metrics").await;
+    let lines = reply.message().lines().filter(|line| line.starts_with(prefix));
+    lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
 }
 
 /// Plain HTTP to a loopback port.

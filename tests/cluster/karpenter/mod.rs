@@ -29,7 +29,8 @@ impl Beside {
         let site = Site::with(flags).await;
         let tap = Tap::start(&site.cluster, &site.api).await;
         *tap.faults.only_watch.lock() = "/pods";
-        let karpenter = karpenter::start(&site.cluster, &tap.kubeconfig, &catalog::linear(8)).await;
+        let (karpenter, _) =
+            karpenter::start(&site.cluster, &tap.kubeconfig, &catalog::linear(8)).await;
         Self { karpenter, _kubelets: site.cluster.kubelets(), tap, site }
     }
 
