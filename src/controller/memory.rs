@@ -13,6 +13,7 @@ use crate::lifecycle::estimates::Estimates;
 use crate::lifecycle::nominations::Nominations;
 use crate::lifecycle::offerings::Shortage;
 use crate::model::instance::InstanceType;
+use crate::model::pod::Pod;
 use crate::model::resources::Resources;
 
 /// How long an offering that had no capacity is avoided.
@@ -28,6 +29,8 @@ pub struct Memory {
     pub retries: HashMap<String, (u32, Timestamp)>,
     /// By removal: its pods' UIDs, in the order to evict them.
     pub moves: HashMap<String, Vec<String>>,
+    /// The pods that smaller ones let go first.
+    pub largest_movers: Vec<Arc<Pod>>,
     /// The removals that the planner is still setting up.
     pub starting: BTreeSet<String>,
     /// `None` until every node has been examined once in this term.

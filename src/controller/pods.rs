@@ -122,6 +122,10 @@ impl Pods {
         (state.by_node.iter().map(rows).collect(), state.successors.stand_ins(Timestamp::now()))
     }
 
+    pub fn stand_ins(&self) -> Vec<Arc<Pod>> {
+        self.state.lock().successors.stand_ins(Timestamp::now())
+    }
+
     pub fn last_event(&self, node: &str) -> Option<Timestamp> {
         self.state.lock().events.get(node).copied()
     }

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
+use futures::{FutureExt, TryFutureExt};
 use http::StatusCode;
 use http::header::{CONNECTION, HeaderValue};
 use hyper::server::conn::http1;
@@ -70,10 +71,7 @@ pub async fn serve(listener: TcpListener, tls: Option<Acceptor>, app: Router, sh
         match accepted {
             Ok((stream, peer)) => {
                 let talk = connection(stream, peer, tls.clone(), app.clone(), shutdown.clone());
-                shutdown.tasks.spawn(async move {
-                    talk.await;
-                    drop(slot);
-                });
+                shutdown.tasks.spawn(talk.map(|()| drop(slot)));
             }
             Err(error) => {
                 tracing::warn!(%error, "cannot accept a connection");
@@ -92,7 +90,10 @@ async fn connection(
 ) {
     let _ = stream.set_nodelay(true);
     let Some(tls) = tls else { return converse(stream, app, shutdown).await };
-    match timeout(GREETING, tls.accept(stream)).await {
+    // A burst of bindings opens hundreds of connections, and each level of a future would keep
+    // room for its own copy of the session.
+    let handshake = Box::pin(tls.accept(stream).map_ok(Box::new));
+    match timeout(GREETING, handshake).await {
         Ok(Ok(stream)) => converse(stream, app, shutdown).await,
         Ok(Err(error)) => tls.failed(peer, &error),
         Err(_) => tls.failed(peer, &io::ErrorKind::TimedOut.into()),

@@ -5,8 +5,9 @@
 
 mod choose;
 mod facts;
+mod order;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -47,6 +48,7 @@ impl Controller {
                 }
             }
             tasks.reap(|id| found.contains_key(id));
+            self.note_largest_movers(found.values());
             let mut memory = self.memory.borrow_mut();
             found.retain(|id, _| !memory.starting.contains(id));
             if memory.starting.is_empty() {
@@ -97,10 +99,12 @@ impl Controller {
                 Step::Confirm => continue,
                 Step::Wait | Step::Taint | Step::Launch => {}
                 Step::Evict => {
-                    if phase == Phase::Replacing {
-                        phase = Phase::Evicting { since: Timestamp::now() };
-                    }
-                    self.sort_for_eviction(removal, &mut pods);
+                    let since = match phase {
+                        Phase::Evicting { since } => since,
+                        _ => Timestamp::now(),
+                    };
+                    phase = Phase::Evicting { since };
+                    self.line_up(removal, &mut pods, since);
                     pods.retain(|pod| evictor.is_due(pod));
                     if self.evict_in_turn(&mut evictor, &pods).await {
                         continue;
@@ -113,13 +117,6 @@ impl Controller {
             }
             self.pause().await;
         }
-    }
-
-    fn sort_for_eviction(&self, removal: &Removal, pods: &mut [Arc<Pod>]) {
-        let memory = self.memory.borrow();
-        let order = memory.moves.get(&removal.id).into_iter().flatten();
-        let place: HashMap<&String, usize> = order.zip(0..).collect();
-        pods.sort_by_key(|pod| (place.get(&pod.uid).copied(), -pod.spec.requests.cpu));
     }
 
     /// One at a time, so that a refusal for a new hold costs no other pod. Whether there is more
