@@ -1,6 +1,7 @@
 //! The command line: one file a command.
 
 mod audit;
+mod catalog;
 mod crds;
 mod doctor;
 mod explain;
@@ -40,6 +41,8 @@ enum Command {
     Audit(audit::Args),
     /// Work out, offline, the nodes that a set of manifests needs
     Plan(plan::Args),
+    /// Print an AWS region's instance types and on-demand prices, as CSV for --catalog
+    Catalog,
     /// Say why a node is still here, why a pod is pending, or what a pool's budgets allow
     Explain(explain::Args),
     /// Check an installation end to end, and say how to mend it
@@ -64,6 +67,7 @@ pub fn main() -> ExitCode {
         Command::Status(args) => status::run(args),
         Command::Audit(args) => audit::run(args),
         Command::Plan(args) => plan::run(args),
+        Command::Catalog => catalog::run(),
         Command::Explain(args) => explain::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Crds(args) => crds::run(args),

@@ -51,7 +51,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 async fn serve(args: Args) -> anyhow::Result<ExitCode> {
-    let provider = args.controller.provider()?;
+    let provider = args.controller.provider().await?;
     let client = client::connect().await?;
     let mut services = Services {
         namespace: args.namespace.unwrap_or_else(|| client.default_namespace().to_owned()),

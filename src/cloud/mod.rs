@@ -3,6 +3,9 @@
 //! Calls that return at once answer from what [`Provider::run`] keeps up to date; the others ask
 //! the cloud. A provider sees only this cluster's instances, and must never touch another.
 
+#[cfg(feature = "aws")]
+pub mod aws;
+pub mod aws_options;
 pub mod sim;
 
 use std::sync::Arc;
@@ -12,6 +15,7 @@ use futures::future::BoxFuture;
 use jiff::Timestamp;
 
 use crate::cluster::crds::NodeClaim;
+use crate::cluster::rest::ApiError;
 use crate::cluster::table::Changes;
 use crate::lifecycle::offerings::{Choice, Shortage};
 use crate::model::instance::InstanceType;
@@ -28,6 +32,12 @@ pub enum CloudError {
     Failed(String),
 }
 
+impl From<ApiError> for CloudError {
+    fn from(error: ApiError) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
 pub type Reply<'a, T> = BoxFuture<'a, Result<T, CloudError>>;
 
 /// A node class that can be launched from.
@@ -41,7 +51,7 @@ pub struct Class {
     pub kubernetes_version: Option<String>,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Instance {
     /// As in its Node's `spec.providerID`.
     pub provider_id: String,
@@ -55,6 +65,8 @@ pub struct Instance {
     pub annotations: Labels,
     pub capacity: Resources,
     pub allocatable: Resources,
+    /// The offerings that its launch found sold out before it got this one.
+    pub passed_over: Vec<Shortage>,
 }
 
 /// Notice that the cloud is taking an instance away.
@@ -64,14 +76,33 @@ pub struct Interruption {
     /// The reason of the Event, such as `SpotInterrupted`.
     pub reason: &'static str,
     pub deadline: Timestamp,
+    /// Announced well ahead, so held pods may run on until the deadline is near.
+    pub planned: bool,
+}
+
+/// What a provider is given for its term.
+pub struct Term {
+    pub client: kube::Client,
+    pub changes: Changes,
+    #[cfg_attr(not(feature = "aws"), allow(dead_code, reason = "the simulator stores nothing"))]
+    pub namespace: String,
+    /// Counts a failure of the named background work.
+    #[cfg_attr(not(feature = "aws"), allow(dead_code, reason = "the simulator never fails"))]
+    pub count_error: Box<dyn Fn(&str) + Send + Sync>,
 }
 
 /// Makes a provider for each term as leader, so that none starts from an earlier term's view.
-pub type Factory = Box<dyn Fn(kube::Client, Changes) -> Arc<dyn Provider> + Send + Sync>;
+pub type Factory = Box<dyn Fn(Term) -> Arc<dyn Provider> + Send + Sync>;
 
 pub trait Provider: Send + Sync {
     /// The group and kind of its node class. Pools and claims of any other are left alone.
     fn class_kind(&self) -> (&'static str, &'static str);
+
+    /// The name of the Lease of another autoscaler that serves the same class. While that is held,
+    /// nothing else here is called.
+    fn rival_lease(&self) -> Option<&'static str> {
+        None
+    }
 
     /// Its background work, until dropped.
     fn run(&self) -> BoxFuture<'_, ()>;

@@ -13,7 +13,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::cluster::rest::{ApiError, Rest, escape};
+use crate::cluster::rest::{ApiError, Rest, segment};
 
 pub const LEASE: &str = "holdfast-controller";
 
@@ -32,7 +32,7 @@ impl Election {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "holdfast".to_owned());
         Self {
             rest,
-            leases: format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", escape(namespace)),
+            leases: format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", segment(namespace)),
             identity: format!("{host}_{}_{:08x}", std::process::id(), fastrand::u32(..)),
             duration,
             observed: None,

@@ -27,6 +27,7 @@ pub mod pools;
 mod provision;
 mod removals;
 mod report;
+mod rival;
 mod snapshot;
 mod store;
 mod sweep;
@@ -46,8 +47,9 @@ use self::election::Election;
 use self::memory::Memory;
 use self::metrics::Metrics;
 use self::pods::Pods;
+use self::rival::Rival;
 use self::store::Store;
-use crate::cloud::{CloudError, Factory, Provider};
+use crate::cloud::{CloudError, Factory, Provider, Term};
 use crate::cluster::client::{self, ConnectError};
 use crate::cluster::events::Recorder;
 use crate::cluster::rest::{ApiError, Rest};
@@ -134,16 +136,14 @@ impl Replica {
         let terms = async {
             loop {
                 let until = election.win().await;
-                tracing::info!("elected: this replica runs the controller");
-                self.metrics.leader.set(1);
                 let controller = Rc::new(Controller::new(self.clone(), client.clone()));
-                tokio::select! {
+                let cause = tokio::select! {
                     biased;
-                    () = election.keep(until) => {}
-                    () = controller.lead() => {}
-                }
+                    () = election.keep(until) => "the Lease was not renewed",
+                    () = controller.lead_alone() => "Karpenter has taken its Lease",
+                };
                 self.metrics.step_down();
-                tracing::warn!("the Lease was not renewed: this replica stops controlling");
+                tracing::warn!("{cause}: this replica stops controlling");
             }
         };
         shutdown.run_until_cancelled::<_>(terms).await;
@@ -175,13 +175,32 @@ impl std::ops::Deref for Controller {
 impl Controller {
     fn new(replica: Rc<Replica>, client: kube::Client) -> Self {
         let rest = Rest::new(client.clone());
+        let errors = replica.metrics.cloud_errors.clone();
+        let term = Term {
+            client: client.clone(),
+            changes: replica.changes.clone(),
+            namespace: replica.settings.namespace.clone(),
+            count_error: Box::new(move |method| errors.add(&[("method", method)])),
+        };
         Self {
-            provider: (replica.settings.provider)(client.clone(), replica.changes.clone()),
+            provider: (replica.settings.provider)(term),
             store: Store::new(client, rest.clone(), replica.changes.clone()),
             memory: RefCell::default(),
             thinking: Semaphore::new(1),
             replica,
             rest,
+        }
+    }
+
+    /// Leads from when no other autoscaler manages these nodes, until one does.
+    async fn lead_alone(self: &Rc<Self>) {
+        let mut rival = Rival::new(self.rest.clone(), self.provider.rival_lease());
+        rival.gone(&self.recorder).await;
+        tracing::info!("elected: this replica runs the controller");
+        self.metrics.leader.set(1);
+        tokio::select! {
+            () = rival.back() => {}
+            () = self.lead() => {}
         }
     }
 

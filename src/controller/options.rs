@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::cloud::{Factory, sim};
-use crate::cluster::convert::catalog::{self, CatalogError};
+#[cfg(feature = "aws")]
+use crate::cloud::aws::factory as aws;
+use crate::cloud::{Factory, aws_options, sim};
+use crate::cluster::convert::catalog::{self, CatalogError, Entry};
 use crate::model::duration;
 
 /// A Lease counts in seconds, and the leader needs several renewals within one.
@@ -17,7 +19,8 @@ pub struct Options {
     /// Also run the node controller, on the elected replica, with this provider
     #[arg(long, value_enum)]
     provider: Option<ProviderName>,
-    /// The simulated provider's instance types, as CSV [default: a small built-in catalog]
+    /// Instance types as CSV: all that `sim` has, or the prices that `aws` starts from
+    /// [default for sim: a small built-in catalog]
     #[arg(long, value_name = "FILE", requires = "provider")]
     catalog: Option<PathBuf>,
     /// Leave the simulated nodes' pods to `holdfast simulate-kubelets`, to measure the controller
@@ -29,12 +32,16 @@ pub struct Options {
     /// The image of the pod that keeps a sizing profile's room free
     #[arg(long, value_name = "IMAGE", default_value = "registry.k8s.io/pause:3.10")]
     pub headroom_image: String,
+    #[command(flatten)]
+    aws: aws_options::Options,
 }
 
 #[derive(Debug, Clone, Copy, clap::ValueEnum)]
 enum ProviderName {
     /// Simulated nodes, which run no containers
     Sim,
+    /// EC2 instances, for an EKS cluster
+    Aws,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -43,23 +50,36 @@ pub enum OptionsError {
     Unreadable(PathBuf, std::io::Error),
     #[error("{0}: {1}")]
     Catalog(PathBuf, CatalogError),
+    #[error("{0}")]
+    Aws(String),
 }
 
 impl Options {
     /// `None` for a guard alone.
-    pub fn provider(&self) -> Result<Option<Factory>, OptionsError> {
-        let Some(ProviderName::Sim) = self.provider else { return Ok(None) };
-        let entries = match self.catalog.clone() {
-            None => catalog::built_in(),
-            Some(path) => {
-                let bytes = std::fs::read(&path)
-                    .map_err(|it| OptionsError::Unreadable(path.clone(), it))?;
-                catalog::read(&bytes).map_err(|it| OptionsError::Catalog(path, it))?
+    pub async fn provider(&self) -> Result<Option<Factory>, OptionsError> {
+        let Some(provider) = self.provider else { return Ok(None) };
+        let entries = self.catalog.clone().map(read_catalog).transpose()?;
+        Ok(Some(match provider {
+            ProviderName::Sim => {
+                let entries = entries.unwrap_or_else(catalog::built_in);
+                let types = catalog::simulate(entries, &catalog::DEFAULT_ZONES.map(String::from));
+                sim::factory(types, !self.external_kubelets)
             }
-        };
-        let types = catalog::simulate(entries, &catalog::DEFAULT_ZONES.map(String::from));
-        Ok(Some(sim::factory(types, !self.external_kubelets)))
+            ProviderName::Aws => {
+                aws(&self.aws, &entries.unwrap_or_default()).await.map_err(OptionsError::Aws)?
+            }
+        }))
     }
+}
+
+#[cfg(not(feature = "aws"))]
+async fn aws(_: &aws_options::Options, _: &[Entry]) -> Result<Factory, String> {
+    Err(aws_options::NOT_BUILT.to_owned())
+}
+
+fn read_catalog(path: PathBuf) -> Result<Vec<Entry>, OptionsError> {
+    let bytes = std::fs::read(&path).map_err(|it| OptionsError::Unreadable(path.clone(), it))?;
+    catalog::read(&bytes).map_err(|it| OptionsError::Catalog(path, it))
 }
 
 fn lease_duration(text: &str) -> Result<Duration, String> {

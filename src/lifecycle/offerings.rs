@@ -24,6 +24,7 @@ pub fn choices<'a>(
         requirements.iter().all(|requirement| {
             requirement.admits(match labels::canonical(&requirement.key) {
                 labels::ZONE => Some(&choice.offering.zone),
+                labels::ZONE_ID => choice.offering.zone_id.as_deref(),
                 labels::CAPACITY_TYPE => Some(choice.offering.capacity_type.as_str()),
                 key => (choice.instance_type.labels.get(key).or(claim_labels.get(key)))
                     .map(String::as_str),
@@ -82,6 +83,7 @@ mod tests {
     fn machine(name: &str, cpu: i64, price: i64) -> InstanceType {
         let offering = |zone: &str| Offering {
             zone: zone.to_owned(),
+            zone_id: None,
             capacity_type: CapacityType::OnDemand,
             price: Price(price),
             available: zone != "sold-out",

@@ -74,6 +74,7 @@ impl CapacityType {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Offering {
     pub zone: String,
+    pub zone_id: Option<String>,
     pub capacity_type: CapacityType,
     pub price: Price,
     /// False while the provider has no capacity for it. It still prices the nodes that run on it.
@@ -97,6 +98,7 @@ impl InstanceType {
     pub fn labels_in(&self, offering: &Offering) -> Labels {
         let mut labels = self.labels.clone();
         labels.insert(labels::ZONE.to_owned(), offering.zone.clone());
+        labels.extend(offering.zone_id.clone().map(|id| (labels::ZONE_ID.to_owned(), id)));
         labels.insert(labels::CAPACITY_TYPE.to_owned(), offering.capacity_type.as_str().to_owned());
         labels
     }

@@ -160,7 +160,7 @@ fn admitted<'a>(
     let implied = template.labels.iter().map(|(key, value)| Requirement::equals(key, value));
     let (by_offering, by_machine): (Vec<_>, Vec<_>) = (template.requirements.iter().cloned())
         .chain(implied)
-        .partition(|r| [labels::ZONE, labels::CAPACITY_TYPE].contains(&r.key.as_str()));
+        .partition(|r| [labels::ZONE, labels::ZONE_ID, labels::CAPACITY_TYPE].contains(&&*r.key));
     let holds = move |requirements: &[Requirement], machine, offering| {
         requirements.iter().all(|r| r.admits(label(variant, machine, offering, &r.key)))
     };
@@ -180,6 +180,7 @@ pub fn label<'l>(
 ) -> Option<&'l str> {
     match key {
         labels::ZONE => Some(&offering.zone),
+        labels::ZONE_ID => offering.zone_id.as_deref(),
         labels::CAPACITY_TYPE => Some(offering.capacity_type.as_str()),
         labels::REGISTERED | labels::INITIALIZED => Some("true"),
         // It will have a name, and no pod can have guessed it.

@@ -12,11 +12,11 @@ use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use parking_lot::Mutex;
 
-use super::{Class, CloudError, Factory, Instance, Interruption, Provider, Reply};
+use super::{Class, CloudError, Factory, Instance, Interruption, Provider, Reply, Term};
 use crate::cluster::crds::{
     self, NodeClaim, SimFault, SimInstance, SimInstanceSpec, SimNodeClass, TaintSpec,
 };
-use crate::cluster::rest::{ApiError, Rest};
+use crate::cluster::rest::Rest;
 use crate::cluster::table::{Changes, Feeds, Table};
 use crate::lifecycle::liveness::UNREGISTERED;
 use crate::lifecycle::offerings::{Choice, Shortage};
@@ -29,7 +29,7 @@ const DEFAULT_IMAGE: &str = "sim";
 
 pub fn factory(instance_types: Vec<InstanceType>, runs_pods: bool) -> Factory {
     let instance_types = Arc::new(instance_types);
-    Box::new(move |client, changes| {
+    Box::new(move |Term { client, changes, .. }| {
         let rest = Rest::new(client.clone());
         let mut feeds = Feeds::new(client.clone(), rest.clone(), changes.clone());
         Arc::new(Sim {
@@ -59,12 +59,6 @@ struct Sim {
     /// Like a kubelet, an instance registers once, and not again when its Node is deleted.
     booted: Mutex<HashSet<String>>,
     runs_pods: bool,
-}
-
-impl From<ApiError> for CloudError {
-    fn from(error: ApiError) -> Self {
-        Self::Failed(error.to_string())
-    }
 }
 
 impl Sim {
@@ -133,6 +127,7 @@ impl Sim {
             capacity: crds::resources(&spec.capacity),
             allocatable: listed
                 .map_or_else(|| crds::resources(&spec.allocatable), |it| it.allocatable.clone()),
+            passed_over: Vec::new(),
         }
     }
 }
@@ -184,6 +179,7 @@ impl Provider for Sim {
                 deadline: machines::reclaim_time(instance)?,
                 provider_id: provider_id(instance),
                 reason: if spot { "SpotInterrupted" } else { "InstanceTerminating" },
+                planned: false,
             })
         };
         self.instances.all().iter().filter_map(notice).collect()

@@ -221,6 +221,7 @@ pub fn simulate(entries: Vec<Entry>, zones: &[String]) -> Vec<InstanceType> {
         for zone in zones {
             let offering = |(capacity_type, price)| Offering {
                 zone: zone.clone(),
+                zone_id: None,
                 capacity_type,
                 price,
                 available: true,

@@ -5,6 +5,7 @@
 //! name in the pool's status instead of making the object unreadable.
 
 mod common;
+mod ec2;
 mod nodeclaim;
 mod nodepool;
 mod policy;
@@ -14,6 +15,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::CustomResourceExt;
 
 pub use common::*;
+pub use ec2::*;
 pub use nodeclaim::*;
 pub use nodepool::*;
 pub use policy::*;
@@ -30,5 +32,5 @@ pub fn own_definitions() -> Vec<CustomResourceDefinition> {
 }
 
 pub fn definitions() -> Vec<CustomResourceDefinition> {
-    [karpenter_definitions(), own_definitions()].concat()
+    [karpenter_definitions(), vec![Ec2NodeClass::crd()], own_definitions()].concat()
 }

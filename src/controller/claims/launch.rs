@@ -11,7 +11,7 @@ use crate::cloud::{CloudError, Instance};
 use crate::cluster::crds::{self, NodeClaim};
 use crate::controller::marks::{self, condition};
 use crate::controller::{Controller, Error, snapshot};
-use crate::lifecycle::offerings;
+use crate::lifecycle::offerings::{self, Shortage};
 use crate::model::instance::InstanceType;
 use crate::model::labels::Requirement;
 
@@ -37,15 +37,16 @@ impl Controller {
             self.cloud("Create", self.provider.launch(&claim, &choices)).await
         };
         match launched {
-            Ok(instance) => self.record_launch(&claim, &instance, &class.instance_types).await,
+            Ok(instance) => {
+                self.avoid(class_name, &instance.passed_over);
+                self.record_launch(&claim, &instance, &class.instance_types).await
+            }
             Err(CloudError::Failed(cause)) => {
                 self.launch_failed(&claim, "LaunchFailed", cause).await
             }
             // The next plan avoids these offerings, and may need quite other nodes.
             Err(CloudError::NoCapacity(shortages)) => {
-                if let Some(market) = self.memory.borrow_mut().classes.get_mut(class_name) {
-                    market.sold_out(&shortages, Timestamp::now());
-                }
+                self.avoid(class_name, &shortages);
                 let message = match shortages.is_empty() {
                     true => "no available offering meets the claim's requirements".to_owned(),
                     false => CloudError::NoCapacity(shortages).to_string(),
@@ -53,6 +54,14 @@ impl Controller {
                 self.warn(&*claim, "InsufficientCapacityError", message);
                 self.delete_claim(&claim, "insufficient_capacity").await
             }
+        }
+    }
+
+    fn avoid(&self, class: &str, shortages: &[Shortage]) {
+        if !shortages.is_empty()
+            && let Some(market) = self.memory.borrow_mut().classes.get_mut(class)
+        {
+            market.sold_out(shortages, Timestamp::now());
         }
     }
 

@@ -42,11 +42,18 @@ impl Controller {
         for notice in self.provider.interruptions() {
             let hit = |it: &&Machine| it.claim.provider_id() == Some(&notice.provider_id);
             let Some(machine) = machines.iter().find(hit) else { continue };
-            if !is_abandoned(machine, notice.deadline) {
+            let heeded = match notice.planned {
+                true => is_due(&machine.claim, notice.deadline),
+                false => is_abandoned(machine, notice.deadline),
+            };
+            if !heeded {
                 let (this, machine) = (self.clone(), machine.clone());
                 tasks.start(&machine.claim.name_any(), async move {
                     let message = format!("The cloud takes the instance at {}", notice.deadline);
                     this.warn(&machine, notice.reason, &message);
+                    if notice.planned {
+                        return this.end_by(&machine.claim, notice.deadline, "interrupted").await;
+                    }
                     this.warn(&machine, "TerminatingOnInterruption", &message);
                     this.abandon(&machine, notice.deadline, "interrupted").await
                 });
@@ -161,12 +168,22 @@ impl Controller {
         if let Some(node) = &machine.node {
             self.store.nodes.edit(node, |node| bring_forward(node, LOST_AT, deadline)).await?;
         }
+        self.end_by(&machine.claim, deadline, reason).await
+    }
+
+    /// Deletes a claim, whose drain waits for held pods no longer than `deadline` allows.
+    async fn end_by(
+        &self,
+        claim: &NodeClaim,
+        deadline: Timestamp,
+        reason: &str,
+    ) -> Result<(), Error> {
         let mark = |claim: &mut NodeClaim| {
             bring_forward(claim, TERMINATION_TIMESTAMP, deadline);
             // It is no longer going by choice, and the guard must not take it for that.
             claim.conditions_mut().remove(condition::DISRUPTION_REASON);
         };
-        match self.store.claims.edit(&machine.claim, mark).await? {
+        match self.store.claims.edit(claim, mark).await? {
             Some(claim) => self.delete_claim(&claim, reason).await,
             None => Ok(()),
         }
@@ -236,11 +253,14 @@ fn bring_forward(object: &mut impl kube::Resource, key: &str, deadline: Timestam
     }
 }
 
+fn is_due(claim: &NodeClaim, by: Timestamp) -> bool {
+    marks::deleted(claim).is_some()
+        && marks::time(claim, TERMINATION_TIMESTAMP).is_some_and(|time| time <= by)
+}
+
 pub(super) fn is_abandoned(machine: &Machine, by: Timestamp) -> bool {
-    let soon = |time: Option<Timestamp>| time.is_some_and(|time| time <= by);
-    marks::deleted(&*machine.claim).is_some()
-        && soon(marks::time(&*machine.claim, TERMINATION_TIMESTAMP))
-        && machine.node.as_deref().is_none_or(|node| soon(marks::time(node, LOST_AT)))
+    let lost = |node: &Node| marks::time(node, LOST_AT).is_some_and(|time| time <= by);
+    is_due(&machine.claim, by) && machine.node.as_deref().is_none_or(lost)
 }
 
 fn stage(claim: &NodeClaim) -> Stage {

@@ -11,6 +11,7 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::ResourceExt;
 
 use super::{bring_forward, is_abandoned};
+use crate::cloud::CloudError;
 use crate::cluster::convert::pod::node_name;
 use crate::cluster::crds::NodeClaim;
 use crate::cluster::rest::object_path;
@@ -65,7 +66,10 @@ impl Controller {
         }
         if let Some(id) = &instance {
             let mut pause = Duration::from_millis(500);
-            while !self.cloud("Delete", self.provider.terminate(id)).await? {
+            let report = |error: &CloudError| {
+                claim.inspect(|it| self.warn(*it, "TerminationFailed", error.to_string()));
+            };
+            while !self.cloud("Delete", self.provider.terminate(id)).await.inspect_err(report)? {
                 self.progress(claim, condition::INSTANCE_TERMINATING, None).await?;
                 tokio::time::sleep(pause).await;
                 pause = (pause * 2).min(Duration::from_secs(5));

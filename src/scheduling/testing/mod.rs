@@ -46,6 +46,7 @@ pub fn machine(name: &str, cpus: i64, gib: i64, cents: i64) -> InstanceType {
         [(CapacityType::OnDemand, 10_000_000), (CapacityType::Spot, 5_000_000)].map(
             |(capacity_type, unit)| Offering {
                 zone: (*zone).to_owned(),
+                zone_id: None,
                 capacity_type,
                 price: Price(cents * unit),
                 available: true,

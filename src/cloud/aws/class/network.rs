@@ -1,0 +1,78 @@
+//! The subnets and security groups that a class selects. Terms add up; within one, all must hold.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use aws_sdk_ec2::types::Filter;
+
+use super::Trouble;
+use crate::cloud::aws::sdk::{Called, Sdk, filter};
+use crate::cloud::aws::tags;
+use crate::cluster::crds::{SecurityGroupStatus, SecurityGroupTerm, SubnetStatus, SubnetTerm};
+
+#[derive(Debug, Clone)]
+pub struct Subnet {
+    pub status: SubnetStatus,
+    /// EC2's last count of its free addresses, less what launches since then may take.
+    free: Arc<AtomicI64>,
+}
+
+impl Subnet {
+    pub fn free(&self) -> i64 {
+        self.free.load(Ordering::Relaxed)
+    }
+
+    pub fn spend(&self, addresses: i64) {
+        self.free.store(self.free().saturating_sub(addresses), Ordering::Relaxed);
+    }
+
+    /// EC2 has said so.
+    pub fn mark_full(&self) {
+        self.free.store(i64::MIN, Ordering::Relaxed);
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.free() == i64::MIN
+    }
+}
+
+/// An ID goes into a filter, where one that no longer exists is no error.
+pub fn by(name: &str, value: &Option<String>) -> Option<Filter> {
+    value.as_ref().filter(|it| !it.is_empty()).map(|value| filter(name, [value]))
+}
+
+pub async fn subnets(sdk: &Sdk, terms: &[SubnetTerm]) -> Result<Vec<Subnet>, Trouble> {
+    let mut found = BTreeMap::new();
+    for term in terms {
+        let mut filters = tags::selecting(&term.tags);
+        filters.extend(by("subnet-id", &term.id));
+        let request = sdk.ec2.describe_subnets().set_filters(Some(filters)).max_results(1000);
+        let all = request.into_paginator().items().send().try_collect().await;
+        for it in all.of("ec2:DescribeSubnets")? {
+            if let (Some(id), Some(zone)) = (it.subnet_id, it.availability_zone) {
+                let status = SubnetStatus { id, zone, zone_id: it.availability_zone_id };
+                found.insert(status, it.available_ip_address_count.unwrap_or(0));
+            }
+        }
+    }
+    let subnet = |(status, free)| Subnet { status, free: Arc::new(i64::from(free).into()) };
+    Trouble::if_empty(found.into_iter().map(subnet).collect(), "subnetSelectorTerms", "subnet")
+}
+
+pub async fn security_groups(
+    sdk: &Sdk,
+    terms: &[SecurityGroupTerm],
+) -> Result<Vec<SecurityGroupStatus>, Trouble> {
+    let mut found = BTreeSet::new();
+    for term in terms {
+        let mut filters = tags::selecting(&term.tags);
+        filters.extend(by("group-id", &term.id).into_iter().chain(by("group-name", &term.name)));
+        let request = sdk.ec2.describe_security_groups().set_filters(Some(filters));
+        let all = request.max_results(1000).into_paginator().items().send().try_collect().await;
+        for it in all.of("ec2:DescribeSecurityGroups")? {
+            found.extend(it.group_id.map(|id| SecurityGroupStatus { id, name: it.group_name }));
+        }
+    }
+    Trouble::if_empty(found.into_iter().collect(), "securityGroupSelectorTerms", "security group")
+}
