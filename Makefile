@@ -5,7 +5,7 @@ ifdef KUBERNETES
 export HOLDFAST_KUBERNETES_VERSION := $(KUBERNETES)
 endif
 
-.PHONY: demo test test-guard test-races test-karpenter soak measure compare lint bench bench-guard
+.PHONY: demo test test-guard test-races build-aws test-aws test-karpenter soak measure compare lint bench bench-guard
 
 ## Starts a sandbox and shows a drain waiting for a held job.
 demo:
@@ -54,7 +54,7 @@ lint: $(PYTHON_TOOLS)/bin/ruff
 	$(PYTHON_TOOLS)/bin/mypy --strict --ignore-missing-imports --allow-untyped-decorators \
 	  --cache-dir /dev/null examples/airflow
 	cargo fmt --check
-	cargo clippy --locked --all-targets --all-features -- --deny warnings
+	cargo clippy --locked --all-targets -- --deny warnings
 	cargo check --locked
 	git grep -lzE '^#!/usr/bin/env bash|^# shellcheck shell=' | xargs -0 shellcheck --external-sources
 
@@ -66,3 +66,22 @@ bench-guard:
 	cargo bench --locked --bench guard
 
 -include deploy/deploy.mk
+
+MOTO ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/holdfast/moto-5.2.1
+$(MOTO)/bin/moto_server:
+	micromamba create --yes --quiet --override-channels --channel conda-forge \
+	  --prefix $(MOTO) python=3.12 pip
+	$(MOTO)/bin/pip install --quiet --root-user-action=ignore \
+	  'moto[ssm]==5.2.1' botocore==1.43.11 flask==3.1.3 flask-cors==6.0.2
+
+# Clippy runs within this build. A pass of its own would take the SDK through the compiler again.
+AWS_TESTS := RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=--deny=warnings \
+  cargo test --locked --features aws
+
+## Lints and builds the AWS provider and its tests.
+build-aws: $(MOTO)/bin/moto_server
+	$(AWS_TESTS) --no-run
+
+## The AWS provider against moto and a real control plane.
+test-aws: $(MOTO)/bin/moto_server $(HELM4)
+	HOLDFAST_MOTO=$(MOTO) HELM=$(HELM4) $(AWS_TESTS) aws::

@@ -18,12 +18,12 @@ endef
 
 ## Build the image as target/holdfast-image.tar; IMAGE names it.
 image:
-	$(call static-binary,--release,target/static/release/holdfast)
+	$(call static-binary,--release --features aws,target/static/release/holdfast)
 	deploy/build-image target/static/release/holdfast '$(IMAGE)' target/holdfast-image.tar
 
 ## Write the chart's copies of the custom resource definitions.
 chart-crds:
-	for group in holdfast.dev karpenter.sh; do \
+	for group in holdfast.dev karpenter.sh karpenter.k8s.aws; do \
 	  cargo run --locked --quiet -- crds --group $$group >deploy/helm/holdfast/files/crds/$$group.yaml || exit; \
 	done
 

@@ -22,6 +22,8 @@ use crate::model::instance::InstanceType;
 use crate::model::labels::Labels;
 use crate::model::resources::Resources;
 
+pub const KARPENTER_LEASE: &str = "karpenter-leader-election";
+
 #[derive(Debug, thiserror::Error)]
 pub enum CloudError {
     /// None of the choices could be had. These offerings are avoided for a while.

@@ -32,7 +32,10 @@ impl Election {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "holdfast".to_owned());
         Self {
             rest,
-            leases: format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", segment(namespace)),
+            leases: format!(
+                "/apis/coordination.k8s.io/v1/namespaces/{}/leases",
+                segment(namespace)
+            ),
             identity: format!("{host}_{}_{:08x}", std::process::id(), fastrand::u32(..)),
             duration,
             observed: None,

@@ -27,7 +27,7 @@ pub mod pools;
 mod provision;
 mod removals;
 mod report;
-mod rival;
+pub mod rival;
 mod snapshot;
 mod store;
 mod sweep;

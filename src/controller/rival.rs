@@ -61,9 +61,7 @@ impl Rival {
 
     async fn held(&mut self) -> Result<Option<Lease>, ApiError> {
         let Some(name) = self.lease else { return Ok(None) };
-        let selector = escape(&format!("metadata.name={name}"));
-        let path = format!("{}?fieldSelector={selector}", table::collection::<Lease>());
-        let mut leases: Vec<Lease> = self.rest.list(&path).await?;
+        let mut leases = leases(&self.rest, name).await?;
         leases.retain(|lease| {
             let Some(spec) = &lease.spec else { return false };
             let age = spec.renew_time.as_ref().map(|at| Timestamp::now().duration_since(at.0));
@@ -79,6 +77,12 @@ impl Rival {
         });
         Ok(leases.pop())
     }
+}
+
+/// Those of this name, in every namespace.
+pub async fn leases(rest: &Rest, name: &str) -> Result<Vec<Lease>, ApiError> {
+    let selector = escape(&format!("metadata.name={name}"));
+    rest.list(&format!("{}?fieldSelector={selector}", table::collection::<Lease>())).await
 }
 
 fn standing_by(lease: &Lease) -> Event {

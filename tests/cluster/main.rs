@@ -1,5 +1,7 @@
 //! Tests against a real control plane.
 
+#[cfg(feature = "aws")]
+mod aws;
 mod controller;
 mod guard;
 mod harness;

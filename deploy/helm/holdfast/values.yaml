@@ -43,16 +43,30 @@ sidecar:
 # The node autoscaler. Leave it off to run the guard beside Karpenter or Cluster Autoscaler.
 controller:
   enabled: false
-  # Required with the controller. `sim` makes simulated nodes.
+  # Required with the controller. `aws` launches EC2 instances, and `sim` simulated nodes.
   provider: ""
-  # Install NodePool and NodeClaim, for a cluster without Karpenter. Definitions that exist and
-  # are not this release's are left alone, which `helm template` cannot see.
+  # Install NodePool, NodeClaim and, for `aws`, EC2NodeClass, for a cluster without Karpenter.
+  # Definitions that exist and are not this release's are left alone, which `helm template` cannot see.
   installKarpenterCRDs: false
-  # The text of an instance catalog for `sim`: --set-file controller.catalog=FILE.
+  # The text of an instance catalog: --set-file controller.catalog=FILE. It gives `sim` its types,
+  # and `aws` on-demand prices where the Pricing API is out of reach.
   catalog: ""
   # The pod that keeps room free under the Sparse and Fixed sizing profiles.
   headroomImage: registry.k8s.io/pause:3.10
   leaseDuration: 15s
+  # For provider=aws. Credentials come from Pod Identity, or from IRSA by serviceAccount.annotations.
+  aws:
+    # Required: this cluster's name in EKS, and its region.
+    clusterName: ""
+    region: ""
+    # The name or URL of the SQS queue of EC2's events. Without it, spot nodes go with no drain.
+    interruptionQueue: ""
+    # Network interfaces that give pods no addresses: 1 with the VPC CNI's custom networking.
+    reservedENIs: 0
+    # The share of an instance's memory that is assumed not to reach its kubelet.
+    memoryOverheadPercent: 7.5
+    # Further environment variables for the SDK, such as AWS_USE_FIPS_ENDPOINT: "true".
+    env: {}
 
 tls:
   # self-managed: the replicas make, share and renew a certificate.

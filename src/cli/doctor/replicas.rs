@@ -13,8 +13,10 @@ use serde_json::Value;
 use super::finding::{Finding, Outcome, REAPPLY};
 use super::installation::{Installation, Workload};
 use super::registration::{EXPIRING, RENEW};
+use crate::cloud::KARPENTER_LEASE;
 use crate::cluster::crds;
 use crate::cluster::rest::{ApiError, collection_path, escape, object_path};
+use crate::controller::rival;
 
 /// A firewall may drop the API server's connection to the admin port.
 const SCRAPE_WITHIN: Duration = Duration::from_secs(10);
@@ -138,7 +140,10 @@ pub async fn controller(it: &Installation, workload: &Workload) -> Outcome {
     for definition in crds::definitions() {
         let name = definition.name_any();
         let path = format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{name}");
-        let needed = definition.spec.group == "karpenter.sh" || name.starts_with("nodepool");
+        let needed = match &*definition.spec.group {
+            "karpenter.k8s.aws" => workload.flag("--provider") == Some("aws"),
+            group => group == "karpenter.sh" || name.starts_with("nodepool"),
+        };
         if needed && it.rest.get::<Value>(&path).await?.is_none() {
             return Ok(Finding::failed(
                 format!("the resource {name} is not defined"),
@@ -148,16 +153,26 @@ pub async fn controller(it: &Installation, workload: &Workload) -> Outcome {
     }
     let leases = format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", workload.namespace);
     let lease: Option<Lease> = it.rest.get(&format!("{leases}/holdfast-controller")).await?;
-    let leader = lease.and_then(|lease| {
-        let spec = lease.spec?;
-        let lasts = SignedDuration::from_secs(spec.lease_duration_seconds?.into()) + SKEW;
-        let current = Timestamp::now().duration_since(spec.renew_time?.0) < lasts;
-        spec.holder_identity.filter(|holder| current && !holder.is_empty())
-    });
-    Ok(match leader {
+    if workload.flag("--provider") == Some("aws")
+        && let Some(karpenter) =
+            rival::leases(&it.rest, KARPENTER_LEASE).await?.into_iter().find_map(holder)
+    {
+        return Ok(Finding::warning(
+            format!("the controller stands by while {karpenter} holds Karpenter's Lease"),
+            "to hand over, scale Karpenter to zero",
+        ));
+    }
+    Ok(match lease.and_then(holder) {
         Some(leader) => Finding::ok(format!("{leader} leads")),
         None => Finding::failed("no replica leads, so no node is launched", it.read_logs()),
     })
+}
+
+fn holder(lease: Lease) -> Option<String> {
+    let spec = lease.spec?;
+    let lasts = SignedDuration::from_secs(spec.lease_duration_seconds?.into()) + SKEW;
+    let current = Timestamp::now().duration_since(spec.renew_time?.0) < lasts;
+    spec.holder_identity.filter(|holder| current && !holder.is_empty())
 }
 
 #[cfg(test)]

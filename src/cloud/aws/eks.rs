@@ -92,9 +92,12 @@ impl Aws {
     async fn check_identity(&self, cluster: &Cluster) -> Result<(), String> {
         let path = object_path(&self.term.namespace, "configmaps", "kube-root-ca.crt");
         let unreadable = |cause: String| {
-            format!("cannot confirm the cluster's name from the ConfigMap kube-root-ca.crt: {cause}")
+            format!(
+                "cannot confirm the cluster's name from the ConfigMap kube-root-ca.crt: {cause}"
+            )
         };
-        let map = self.rest.get::<ConfigMap>(&path).await.map_err(|it| unreadable(it.to_string()))?;
+        let map =
+            self.rest.get::<ConfigMap>(&path).await.map_err(|it| unreadable(it.to_string()))?;
         let pem = map.and_then(|map| map.data?.remove("ca.crt"));
         let ours = certificates(pem.ok_or_else(|| unreadable("it is missing".into()))?.as_bytes());
         let theirs = certificates(&BASE64_STANDARD.decode(&cluster.authority).unwrap_or_default());

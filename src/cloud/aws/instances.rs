@@ -13,9 +13,9 @@ use kube::ResourceExt;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
+use super::Aws;
 use super::sdk::{Called, Fault, filter};
 use super::tags::{self, Tags};
-use super::Aws;
 use crate::cloud::{CloudError, Instance};
 use crate::cluster::crds::NodeClaim;
 use crate::model::instance::CapacityType;
@@ -115,7 +115,8 @@ impl Aws {
         let class = record.tags.get(tags::CLASS).and_then(|name| self.classes.get(name).ok());
         let listed = class.as_ref().and_then(|it| it.instance_type(&record.instance_type));
         let mut subnets = class.iter().flat_map(|it| &it.subnets).map(|it| &it.status);
-        let zone_id = subnets.find(|it| it.zone == record.zone).and_then(|it| it.zone_id.as_deref());
+        let zone_id =
+            subnets.find(|it| it.zone == record.zone).and_then(|it| it.zone_id.as_deref());
         let own = [
             (labels::INSTANCE_TYPE, Some(&*record.instance_type)),
             (labels::ZONE, Some(&*record.zone)),
@@ -150,9 +151,9 @@ impl Aws {
     ) -> Result<Option<Instance>, CloudError> {
         let Some(provider_id) = claim.provider_id() else {
             return match self.launched_for(claim).await? {
-                None if self.launches.is_in_doubt(claim, self.options.refresh_interval) => Err(
-                    CloudError::Failed("EC2 may not show this claim's instance yet".to_owned()),
-                ),
+                None if self.launches.is_in_doubt(claim, self.options.refresh_interval) => {
+                    Err(CloudError::Failed("EC2 may not show this claim's instance yet".to_owned()))
+                }
                 found => Ok(found),
             };
         };
@@ -208,7 +209,8 @@ impl Aws {
     fn may_be_unseen(&self, provider_id: &str) -> bool {
         let claims = self.claims.all();
         let claim = claims.iter().find(|claim| claim.provider_id() == Some(provider_id));
-        let recorded = claim.and_then(|it| it.holding("Launched")).map(|it| it.last_transition_time);
+        let recorded =
+            claim.and_then(|it| it.holding("Launched")).map(|it| it.last_transition_time);
         (recorded.or_else(|| self.launches.launch_time(provider_id)))
             .is_some_and(|at| Timestamp::now().duration_since(at) < VISIBLE_WITHIN)
     }

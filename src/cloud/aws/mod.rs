@@ -51,7 +51,8 @@ pub async fn factory(options: &Options, priced: &[Entry]) -> Result<Factory, Str
     let name = options.cluster_name.clone().ok_or("--provider aws needs --aws-cluster-name")?;
     let (sdk, options) = (Arc::new(Sdk::load().await?), options.clone());
     let price = |it: &Entry| (it.instance_type.name.clone(), it.on_demand_price.dollars());
-    let given_prices = Prices { on_demand: priced.iter().map(price).collect(), ..Prices::default() };
+    let given_prices =
+        Prices { on_demand: priced.iter().map(price).collect(), ..Prices::default() };
     Ok(Box::new(move |term| {
         let rest = Rest::new(term.client.clone());
         let mut feeds = Feeds::new(term.client.clone(), rest.clone(), term.changes.clone());
@@ -123,7 +124,7 @@ impl Provider for Aws {
     }
 
     fn rival_lease(&self) -> Option<&'static str> {
-        Some("karpenter-leader-election")
+        Some(super::KARPENTER_LEASE)
     }
 
     fn run(&self) -> BoxFuture<'_, ()> {

@@ -16,6 +16,8 @@ const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
 pub struct Cluster {
     pub plane: ControlPlane,
     pub admin: Api,
+    /// If it is not empty, the whole environment of the commands that [`Self::spawn`] starts.
+    pub environment: Vec<(&'static str, String)>,
     folder: tempfile::TempDir,
 }
 
@@ -36,7 +38,7 @@ impl Cluster {
         let plane = started.unwrap_or_else(|error| panic!("{error}"));
         let token = plane.credentials.admin_token.clone();
         let client = plane.credentials.client(plane.port, &token).await.unwrap();
-        Self { plane, admin: Api { client, token }, folder }
+        Self { plane, admin: Api { client, token }, environment: Vec::new(), folder }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -103,6 +105,9 @@ impl Cluster {
     /// A long-running holdfast command, which logs to `NAME.log`.
     pub fn spawn(&self, name: &str, kubeconfig: &Path, args: &[&str]) -> Process {
         let mut command = Process::command(HOLDFAST);
+        if !self.environment.is_empty() {
+            command.env_clear().envs(self.environment.clone());
+        }
         command.args(args).env("KUBECONFIG", kubeconfig);
         Process::spawn(&mut command, self.path(&format!("{name}.log"))).unwrap()
     }

@@ -124,6 +124,12 @@ to keep off NodePools. The guard alone only prefers to, since those nodes come a
 - --provider={{ .provider }}
 - --lease-duration={{ .leaseDuration }}
 {{- include "holdfast.repeat" (list "headroom-image" (list .headroomImage)) }}
+{{- if eq .provider "aws" }}
+- --aws-cluster-name={{ .aws.clusterName }}
+- --aws-reserved-enis={{ int .aws.reservedENIs }}
+- --aws-memory-overhead-percent={{ .aws.memoryOverheadPercent }}
+{{- include "holdfast.repeat" (list "aws-interruption-queue" (compact (list .aws.interruptionQueue))) }}
+{{- end }}
 {{- if .catalog }}
 - --catalog=/etc/holdfast/catalog/catalog.csv
 {{- end }}

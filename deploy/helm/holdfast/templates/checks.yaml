@@ -16,6 +16,13 @@
   {{- if and .controller.enabled (not .controller.provider) -}}
     {{- fail "controller.enabled needs controller.provider" -}}
   {{- end -}}
+  {{- if and .controller.enabled (eq .controller.provider "aws") -}}
+    {{- range $key := list "clusterName" "region" -}}
+      {{- if not (get $.Values.controller.aws $key) -}}
+        {{- fail (printf "controller.provider=aws needs controller.aws.%s" $key) -}}
+      {{- end -}}
+    {{- end -}}
+  {{- end -}}
   {{- if and .networkPolicy.enabled (not .networkPolicy.webhookFrom) -}}
     {{- fail "networkPolicy.enabled needs networkPolicy.webhookFrom, the source of the API server's calls" -}}
   {{- end -}}

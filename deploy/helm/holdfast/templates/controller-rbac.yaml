@@ -2,6 +2,7 @@
 {{- if .Values.controller.enabled }}
 {{- $name := include "holdfast.name" . -}}
 {{- $sim := eq .Values.controller.provider "sim" -}}
+{{- $aws := eq .Values.controller.provider "aws" -}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 {{ include "holdfast.clusterMetadata" (list . "-controller") }}
@@ -50,6 +51,18 @@ rules:
     resources: [nodes]
     verbs: [create]
   {{- end }}
+  {{- if $aws }}
+  - apiGroups: [karpenter.k8s.aws]
+    resources: [ec2nodeclasses]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [karpenter.k8s.aws]
+    resources: [ec2nodeclasses/status]
+    verbs: [patch]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [karpenter-leader-election]
+    verbs: [list]
+  {{- end }}
 ---
 {{ include "holdfast.binding" (list . "ClusterRole" (print $name "-controller") "") }}
 ---
@@ -67,6 +80,19 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [create]
+  {{- if $aws }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kube-root-ca.crt]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [holdfast-aws-prices]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
+  {{- end }}
 ---
 {{ include "holdfast.binding" (list . "Role" (print $name "-controller") .Release.Namespace) }}
 {{- if $sim }}

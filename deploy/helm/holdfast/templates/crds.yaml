@@ -5,6 +5,9 @@ delete every pool and claim, and with them the nodes.
 */ -}}
 {{- if .Values.controller.enabled }}
 {{- $groups := ternary (list "holdfast.dev" "karpenter.sh") (list "holdfast.dev") .Values.controller.installKarpenterCRDs }}
+{{- if and .Values.controller.installKarpenterCRDs (eq .Values.controller.provider "aws") }}
+{{- $groups = append $groups "karpenter.k8s.aws" }}
+{{- end }}
 {{- range $group := $groups }}
 {{- range $.Files.Get (printf "files/crds/%s.yaml" $group) | trimPrefix "---\n" | splitList "\n---\n" }}
 {{- $crd := fromYaml . }}

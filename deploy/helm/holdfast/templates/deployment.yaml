@@ -81,6 +81,13 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             {{- include "holdfast.args" . | nindent 12 }}
+          {{- if and .Values.controller.enabled (eq .Values.controller.provider "aws") }}
+          env:
+            {{- range $key, $value := merge (dict "AWS_REGION" .Values.controller.aws.region) .Values.controller.aws.env }}
+            - name: {{ toJson $key }}
+              value: {{ replace "$" "$$" $value | toJson }}
+            {{- end }}
+          {{- end }}
           ports:
             - name: webhook
               containerPort: {{ int .Values.ports.webhook }}

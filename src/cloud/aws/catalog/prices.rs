@@ -50,7 +50,8 @@ impl Prices {
         while let Some(page) = pages.next().await {
             for it in page.of(ACTION)?.spot_price_history() {
                 let offering = it.instance_type().zip(it.availability_zone());
-                if let Some(((name, zone), price)) = offering.zip(it.spot_price().and_then(amount)) {
+                if let Some(((name, zone), price)) = offering.zip(it.spot_price().and_then(amount))
+                {
                     let at = it.timestamp().map(|at| at.secs());
                     let key = (name.as_str().to_owned(), zone.to_owned());
                     let known = newest.entry(key).or_insert((at, price));

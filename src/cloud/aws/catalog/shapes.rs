@@ -106,8 +106,10 @@ impl Shape {
         let Some((family, size)) = name.split_once('.') else { return };
         let rest = family.trim_start_matches(|c: char| c.is_ascii_lowercase());
         let category = family.strip_suffix(rest).unwrap_or(family);
-        let rest = rest.strip_prefix('-').and_then(|it| it.split_once("tb")).map_or(rest, |it| it.1);
-        let generation = rest.split(|c: char| !c.is_ascii_digit()).next().filter(|it| !it.is_empty());
+        let rest =
+            rest.strip_prefix('-').and_then(|it| it.split_once("tb")).map_or(rest, |it| it.1);
+        let generation =
+            rest.split(|c: char| !c.is_ascii_digit()).next().filter(|it| !it.is_empty());
         self.describe("family", Some(family));
         self.describe("size", Some(size));
         self.describe("category", generation.map(|_| category));

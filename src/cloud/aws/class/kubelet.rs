@@ -69,7 +69,8 @@ impl Kubelet {
                 resources::parse(name, &amount.0).map_err(|it| format!("{field}.{name}: {it}"))?;
             }
         }
-        let evictions = [("evictionHard", &self.eviction_hard), ("evictionSoft", &self.eviction_soft)];
+        let evictions =
+            [("evictionHard", &self.eviction_hard), ("evictionSoft", &self.eviction_soft)];
         for (field, thresholds) in evictions {
             for (signal, text) in thresholds {
                 if !SIGNALS.contains(&&**signal) {
@@ -83,7 +84,8 @@ impl Kubelet {
             return Err("evictionSoftGracePeriod: it needs the signals of evictionSoft".to_owned());
         }
         for (signal, text) in &self.eviction_soft_grace_period {
-            duration::parse(text).map_err(|it| format!("evictionSoftGracePeriod.{signal}: {it}"))?;
+            duration::parse(text)
+                .map_err(|it| format!("evictionSoftGracePeriod.{signal}: {it}"))?;
         }
         // The kubelet's defaults.
         let high = self.image_gc_high_threshold_percent.unwrap_or(85);

@@ -94,7 +94,9 @@ impl Classes {
     pub fn get(&self, name: &str) -> Result<Arc<Resolved>, String> {
         match self.entries.lock().get(name).map(|entry| entry.outcome.clone()) {
             Some(outcome) => outcome.map_err(|cause| format!("EC2NodeClass {name}: {cause}")),
-            None => Err(format!("the EC2NodeClass {name:?} does not exist, or is not yet resolved")),
+            None => {
+                Err(format!("the EC2NodeClass {name:?} does not exist, or is not yet resolved"))
+            }
         }
     }
 }
@@ -119,9 +121,10 @@ impl Aws {
     async fn tend(&self, class: &Ec2NodeClass, ground: &Ground) {
         let (name, edition) = (class.name_any(), (class.uid(), class.metadata.generation));
         let (is_due, last) = match self.classes.entries.lock().get(&name) {
-            Some(entry) if entry.edition == edition => {
-                (entry.due <= Instant::now() || !entry.ground.is(ground), entry.outcome.clone().ok())
-            }
+            Some(entry) if entry.edition == edition => (
+                entry.due <= Instant::now() || !entry.ground.is(ground),
+                entry.outcome.clone().ok(),
+            ),
             _ => (true, None),
         };
         if !is_due {

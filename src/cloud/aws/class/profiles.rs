@@ -44,7 +44,8 @@ impl Aws {
         let request = (self.sdk.iam.create_instance_profile().instance_profile_name(name))
             .path(self.profile_path(class))
             .set_tags(Some(all.into_iter().filter_map(tag).collect()));
-        unless("EntityAlreadyExists", request.send().await.of("iam:CreateInstanceProfile")).map(drop)
+        unless("EntityAlreadyExists", request.send().await.of("iam:CreateInstanceProfile"))
+            .map(drop)
     }
 
     /// Those that were made for the class, by Holdfast or by Karpenter.

@@ -159,7 +159,8 @@ pub fn set_ready(class: &mut Ec2NodeClass, unready: Option<&String>) {
 }
 
 fn set(class: &mut Ec2NodeClass, kind: &str, reason: &str, cause: Option<&String>) {
-    let (conditions, now) = (&mut class.status.get_or_insert_default().conditions, Timestamp::now());
+    let (conditions, now) =
+        (&mut class.status.get_or_insert_default().conditions, Timestamp::now());
     match cause {
         Some(cause) => conditions.set(kind, Some(false), reason, cause, now),
         None => conditions.set(kind, Some(true), kind, "", now),

@@ -36,7 +36,8 @@ impl Sizing {
         let mib = mib - (mib as f64 * overheads.memory_percent / 100.0).ceil() as i64;
         let local = shape.local_disk_gb.filter(|_| self.uses_local_disks);
         let disk = local.map(|gb| gb.saturating_mul(1_000_000_000)).or(self.disk);
-        let mut capacity = Resources::new(shape.cpus * 1000, mib * MIB, self.pods(shape, overheads));
+        let mut capacity =
+            Resources::new(shape.cpus * 1000, mib * MIB, self.pods(shape, overheads));
         capacity.set(EPHEMERAL_STORAGE, disk.unwrap_or(DEFAULT_DISK));
         capacity.add(&shape.devices);
 

@@ -7,9 +7,9 @@ use kube::ResourceExt;
 use super::kubelet::Kubelet;
 use super::sizing::Sizing;
 use super::volumes::{self, Volume};
+use crate::cloud::aws::fingerprint;
 use crate::cloud::aws::launch::user_data::Custom;
 use crate::cloud::aws::tags::{self, Tags};
-use crate::cloud::aws::fingerprint;
 use crate::cluster::crds::{Ec2NodeClass, Ec2NodeClassSpec, ImageTerm};
 
 /// Only on the copy in memory: the fields of the spec that this version does not know.

@@ -20,7 +20,8 @@ pub fn spec(fields: Value) -> Result<Spec, String> {
 #[test]
 fn what_cannot_be_served_is_refused_by_name() {
     let alias = |text: &str| json!({"amiSelectorTerms": [{"alias": text}]});
-    let ebs = |ebs: Value| json!({"blockDeviceMappings": [{"deviceName": "/dev/xvda", "ebs": ebs}]});
+    let ebs =
+        |ebs: Value| json!({"blockDeviceMappings": [{"deviceName": "/dev/xvda", "ebs": ebs}]});
     let kubelet = |settings: Value| json!({"kubelet": settings});
     let many: serde_json::Map<_, _> = (0..44).map(|n| (n.to_string(), json!("x"))).collect();
     let cases = [
@@ -29,7 +30,10 @@ fn what_cannot_be_served_is_refused_by_name() {
         (json!({"amiFamily": "AL2"}), "spec.amiFamily: \"AL2\" is not supported"),
         (json!({"amiFamily": "Bottlerocket"}), "spec.amiFamily: Bottlerocket is not the family"),
         (json!({"amiSelectorTerms": [{"id": "ami-1"}]}), "spec.amiFamily: without an alias"),
-        (alias("windows2022@latest"), "spec.amiSelectorTerms[0].alias: \"windows2022@latest\" is of"),
+        (
+            alias("windows2022@latest"),
+            "spec.amiSelectorTerms[0].alias: \"windows2022@latest\" is of",
+        ),
         (alias("al2023"), "spec.amiSelectorTerms[0].alias: \"al2023\" needs a version"),
         (alias("al2023@v1/other"), "spec.amiSelectorTerms[0].alias: "),
         (json!({"amiSelectorTerms": [{"owner": "amazon"}]}), "spec.amiSelectorTerms[0]: give"),
@@ -46,8 +50,14 @@ fn what_cannot_be_served_is_refused_by_name() {
         (kubelet(json!({"maxPods": "vcpus * 8"})), "spec.kubelet.maxPods: "),
         (kubelet(json!({"cpuManagerPolicy": "static"})), "spec.kubelet.cpuManagerPolicy: unknown"),
         (kubelet(json!({"kubeReserved": {"cpu": "lots"}})), "spec.kubelet.kubeReserved.cpu: "),
-        (kubelet(json!({"evictionHard": {"memory.available": "NaN%"}})), "spec.kubelet.evictionHard."),
-        (kubelet(json!({"evictionSoft": {"pid.available": "5%"}})), "spec.kubelet.evictionSoftGrace"),
+        (
+            kubelet(json!({"evictionHard": {"memory.available": "NaN%"}})),
+            "spec.kubelet.evictionHard.",
+        ),
+        (
+            kubelet(json!({"evictionSoft": {"pid.available": "5%"}})),
+            "spec.kubelet.evictionSoftGrace",
+        ),
         (json!({"userData": "#".repeat(16385)}), "spec.userData: the user data has 16385 bytes"),
     ];
     for (fields, start) in cases {
@@ -98,8 +108,7 @@ fn settings_change_what_is_allocatable() {
     assert_eq!(allocatable(json!({}), 0), (1930, 6903, 29, 17 * 1024));
     assert_eq!(allocatable(json!({}), 1), (1930, 6903, 20, 17 * 1024));
     assert_eq!(allocatable(json!({"kubelet": {"maxPods": 110}}), 0), (1930, 6903, 110, 17 * 1024));
-    let bottlerocket =
-        json!({"amiSelectorTerms": [{"alias": "bottlerocket@latest"}], "kubelet": {"maxPods": 110}});
+    let bottlerocket = json!({"amiSelectorTerms": [{"alias": "bottlerocket@latest"}], "kubelet": {"maxPods": 110}});
     assert_eq!(allocatable(bottlerocket, 0), (1930, 6012, 110, 17 * 1024));
     let kubelet = json!({
         "podsPerCore": 4,

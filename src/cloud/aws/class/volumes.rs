@@ -43,7 +43,8 @@ fn volume(mapping: &BlockDeviceMapping) -> Result<Volume, String> {
     let ebs = mapping.ebs.clone().ok_or("ebs: it is required")?;
     let size = |text: &str| {
         // A bare 100 is surely not meant as bytes.
-        let bytes = quantity::parse(text, 0).ok().filter(|it| (1_000_000_000..=LARGEST).contains(it));
+        let bytes =
+            quantity::parse(text, 0).ok().filter(|it| (1_000_000_000..=LARGEST).contains(it));
         bytes.ok_or_else(|| format!("ebs.volumeSize: {text:?} is not a size from 1Gi to 64Ti"))
     };
     let bytes = ebs.volume_size.as_ref().map(|it| size(&it.0)).transpose()?;

@@ -147,7 +147,8 @@ impl Aws {
             let mut undeleted = self.notices.undeleted.lock();
             // By then the message is back in the queue, under another handle.
             undeleted.retain(|it| it.received.elapsed().as_secs() < HIDDEN_SECONDS.into());
-            let is_done = |it: &mut Receipt| it.instances.iter().all(|id| !unheeded.contains(&**id));
+            let is_done =
+                |it: &mut Receipt| it.instances.iter().all(|id| !unheeded.contains(&**id));
             undeleted.extract_if(.., is_done).collect()
         };
         futures::stream::iter(done)

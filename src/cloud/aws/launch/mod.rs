@@ -89,7 +89,8 @@ impl Aws {
         claim: &NodeClaim,
         choices: &[Choice<'_>],
     ) -> Result<Instance, CloudError> {
-        let class = self.classes.get(&claim.spec.node_class_ref.name).map_err(CloudError::Failed)?;
+        let class =
+            self.classes.get(&claim.spec.node_class_ref.name).map_err(CloudError::Failed)?;
         if let Some(instance) = self.launched_for(claim).await? {
             return Ok(instance);
         }

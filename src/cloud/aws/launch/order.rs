@@ -38,12 +38,17 @@ pub struct Order {
 
 impl Order {
     /// A fleet has one capacity type, so the cheapest choice decides it.
-    pub fn new(class: &Resolved, claim: &NodeClaim, choices: &[Choice]) -> Result<Self, CloudError> {
+    pub fn new(
+        class: &Resolved,
+        claim: &NodeClaim,
+        choices: &[Choice],
+    ) -> Result<Self, CloudError> {
         let cheapest = choices.first().ok_or(CloudError::NoCapacity(Vec::new()))?;
         let capacity_type = cheapest.offering.capacity_type;
         let class_name = &claim.spec.node_class_ref.name;
         let mut shared = tags::of_class(&class.cluster.name, class_name, &class.spec.written.tags);
-        shared.insert(tags::POOL.into(), claim.labels().get(tags::POOL).cloned().unwrap_or_default());
+        shared
+            .insert(tags::POOL.into(), claim.labels().get(tags::POOL).cloned().unwrap_or_default());
 
         let (mut lines, mut templates) = (Vec::new(), Vec::<Template>::new());
         let mut made: HashMap<(&str, i64), usize> = HashMap::new();

@@ -114,7 +114,9 @@ impl Content {
             .network_interfaces(interface.build())
             .set_block_device_mappings(Some(volumes).filter(|it| !it.is_empty()))
             .metadata_options(metadata.build())
-            .monitoring(LaunchTemplatesMonitoringRequest::builder().enabled(self.monitoring).build())
+            .monitoring(
+                LaunchTemplatesMonitoringRequest::builder().enabled(self.monitoring).build(),
+            )
             .set_tag_specifications(Some(tagged.collect()))
             .build()
     }

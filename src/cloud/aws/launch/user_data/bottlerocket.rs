@@ -65,10 +65,14 @@ pub fn render(boot: &Boot, mut all: Table) -> Result<String, String> {
     if boot.spec.sizing.uses_local_disks {
         let bind = "bind --dirs /var/lib/containerd /var/lib/kubelet /var/log/pods";
         let commands = ["init", bind].map(|words| {
-            ["apiclient", "ephemeral-storage"].into_iter().chain(words.split(' ')).collect::<Vec<_>>()
+            ["apiclient", "ephemeral-storage"]
+                .into_iter()
+                .chain(words.split(' '))
+                .collect::<Vec<_>>()
         });
         let mount = json!({"commands": commands, "mode": "always", "essential": true});
-        table(&mut all, &COMMANDS)?.extend(converted(&json!({"000-mount-instance-storage": mount}))?);
+        table(&mut all, &COMMANDS)?
+            .extend(converted(&json!({"000-mount-instance-storage": mount}))?);
     }
     toml::to_string(&all).map_err(|error| error.to_string())
 }

@@ -69,10 +69,14 @@ impl<'a> Boot<'a> {
         labels.insert(labels::CAPACITY_TYPE.to_owned(), capacity_type.as_str().to_owned());
         // The kubelet brings the taints, and an agent may remove one before the registration.
         labels.insert("karpenter.sh/do-not-sync-taints".to_owned(), "true".to_owned());
-        let unregistered =
-            TaintSpec { key: UNREGISTERED.into(), effect: "NoExecute".into(), ..Default::default() };
+        let unregistered = TaintSpec {
+            key: UNREGISTERED.into(),
+            effect: "NoExecute".into(),
+            ..Default::default()
+        };
         let mut taints: Vec<TaintSpec> = Vec::new();
-        for it in claim.spec.taints.iter().chain(&claim.spec.startup_taints).chain([&unregistered]) {
+        for it in claim.spec.taints.iter().chain(&claim.spec.startup_taints).chain([&unregistered])
+        {
             if !taints.iter().any(|known| known.key == it.key && known.effect == it.effect) {
                 taints.push(TaintSpec { time_added: None, ..it.clone() });
             }

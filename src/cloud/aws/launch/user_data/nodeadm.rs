@@ -24,7 +24,9 @@ pub fn parts(text: &str) -> Result<Vec<String>, String> {
         } else if serde_saphyr::from_str(text).is_ok_and(is_config) {
             NODE_CONFIG
         } else if start.contains("node.eks.aws/") {
-            return Err("it looks like a NodeConfig, and is not one YAML document of that kind".into());
+            return Err(
+                "it looks like a NodeConfig, and is not one YAML document of that kind".into()
+            );
         } else {
             "text/x-shellscript"
         };
