@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 #[cfg(feature = "aws")]
 pub fn run() -> anyhow::Result<ExitCode> {
-    super::output::print(super::block_on(async { Ok(crate::cloud::aws::csv().await?) })?)?;
+    super::output::print(super::block_on(crate::cloud::aws::csv())?)?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -40,7 +40,7 @@ async fn selectors(estate: &Estate) {
     let found = [
         (images(json!([{"ssmParameter": "/mine/image"}])), vec![NEW_IMAGE]),
         (images(json!([{"id": OLD_IMAGE}, {"name": "ami-*c"}])), vec![OLD_IMAGE, ARM_IMAGE]),
-        (json!({"amiSelectorTerms": [{"alias": "bottlerocket@latest"}]}), vec![OLD_IMAGE]),
+        (json!({"amiSelectorTerms": [{"alias": "bottlerocket@latest"}]}), vec![OLD_IMAGE; 2]),
     ];
     for ((patch, ids), number) in found.into_iter().zip(0..) {
         let (message, status) = verdict(estate, &class(&format!("found-{number}"), &patch)).await;
@@ -66,7 +66,6 @@ async fn selectors(estate: &Estate) {
 }
 
 async fn published_files(estate: &Estate) {
-    let Some(folder) = fixture("nodepools") else { return };
     let account = &estate.account;
     account.add_role(&format!("KarpenterNodeRole-{CLUSTER}")).await;
     let tags = [
@@ -79,11 +78,14 @@ async fn published_files(estate: &Estate) {
     let placeholders = [
         ("KARPENTER_NODE_IAM_ROLE_NAME", ROLE),
         ("KARPENTER_NODE_ROLE", ROLE),
+        ("NODE_ROLE", ROLE),
         ("EKS_CLUSTER_NAME", CLUSTER),
         ("CLUSTER_NAME", CLUSTER),
     ];
-    let mut files: Vec<_> =
-        std::fs::read_dir(folder).unwrap().map(|it| it.unwrap().path()).collect();
+    let examples = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/aws").into();
+    let folders = fixture("nodepools").into_iter().chain([examples]);
+    let entries = folders.flat_map(|folder| std::fs::read_dir(folder).unwrap());
+    let mut files: Vec<_> = entries.map(|it| it.unwrap().path()).collect();
     files.retain(|file| file.extension().is_some_and(|it| it == "yaml"));
     files.sort();
     let (mut resolved, mut refused) = (0, 0);

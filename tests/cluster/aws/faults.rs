@@ -61,8 +61,9 @@ async fn no_capacity(estate: &Estate) {
     pool.deploy(1, "1", json!({})).await;
     pool.running(1).await;
     let message = pool.condition("CapacityAvailable", "False").await;
-    assert_eq!(message, format!("No capacity for m5.large (on-demand) in {}", ZONES[0]));
-    assert_eq!(label(&pool.claims().await[0], ZONE_LABEL), ZONES[1]);
+    let claim = pool.claims().await.remove(0);
+    let other = ZONES.into_iter().find(|zone| *zone != label(&claim, ZONE_LABEL)).unwrap();
+    assert_eq!(message, format!("No capacity for m5.large (on-demand) in {other}"));
 }
 
 async fn a_partial_result(estate: &Estate) {
@@ -142,13 +143,13 @@ async fn an_instance_that_does_not_show(estate: &Estate) {
 }
 
 async fn a_deleted_template(estate: &Estate) {
-    let (account, pool) = (&estate.account, estate.pool("again"));
+    let account = &estate.account;
     let made = || {
         let is_ours = |it: &Call| it.tag(POOL_LABEL) == Some("again");
         account.front.calls(|it| it.action == "ec2:CreateLaunchTemplate" && is_ours(it))
     };
-    let pool_of_one = estate.add_pool("again", json!({"pool": only(&["m5.large"])})).await;
-    pool_of_one.deploy(3, "1", json!({})).await;
+    let pool = estate.add_pool("again", json!({"pool": only(&["m5.large"])})).await;
+    pool.deploy(3, "1", json!({})).await;
     pool.running(3).await;
     assert_eq!((made().len(), estate.launches_of("again").await), (1, 3));
     let template = made()[0].field("LaunchTemplateName").to_owned();

@@ -10,7 +10,7 @@ use super::kubelets::node_config;
 use super::reference;
 use super::world::{CLUSTER, GPU_IMAGE, NEW_IMAGE, OLD_IMAGE, ZONES};
 use crate::controller::site::*;
-use crate::harness::objects::{held, merged};
+use crate::harness::objects::held;
 use crate::harness::{eventually, until};
 
 const CAPACITY: &str = "karpenter.sh/capacity-type";
@@ -73,7 +73,6 @@ async fn a_node_is_launched_consolidated_drifted_interrupted_and_ended_and_nothi
     let expected = ["94", "required", "1", status["instanceProfile"].as_str().unwrap()];
     assert_eq!(sent.map(|field| template.all(field)[0]), expected);
 
-    let smaller = json!({"template": {"spec": pool.spec("1")}});
     let on_demand = json!({"template": {"spec": {"requirements": [
         is(CAPACITY, &["on-demand"]), is("karpenter.k8s.aws/instance-family", &["m5"]),
     ]}}});
@@ -81,11 +80,8 @@ async fn a_node_is_launched_consolidated_drifted_interrupted_and_ended_and_nothi
     let big = replaced(pool, &big).await;
     assert_eq!((label(&big, TYPE_LABEL), label(&big, CAPACITY)), ("m5.xlarge", "on-demand"));
     // With no surge, the smaller pod takes the larger one's place on the same node.
-    pool.patch(
-        DEPLOYMENTS,
-        merged(smaller, json!({"strategy": {"type": "Recreate", "rollingUpdate": null}})),
-    )
-    .await;
+    let recreate = json!({"type": "Recreate", "rollingUpdate": null});
+    pool.patch(DEPLOYMENTS, json!({"strategy": recreate, "template": {"spec": pool.spec("1")}})).await;
     pool.settles_on(&["m5.large"]).await;
     let consolidated = "karpenter_nodeclaims_disrupted_total{reason=\"underutilized\"";
     assert_eq!(estate.site.serve.metric(consolidated).await, 1.0);
@@ -97,7 +93,6 @@ async fn a_node_is_launched_consolidated_drifted_interrupted_and_ended_and_nothi
     assert_eq!(fresh["status"]["imageID"], NEW_IMAGE);
     pool.running(1).await;
 
-    let templates = account.front.count("ec2:CreateLaunchTemplate");
     let about = |id: &str| json!({"instance-id": id, "instance-action": "terminate"});
     let warning = "EC2 Spot Instance Interruption Warning";
     account.send("not JSON").await;
@@ -116,7 +111,6 @@ async fn a_node_is_launched_consolidated_drifted_interrupted_and_ended_and_nothi
     until("the warnings are deleted", async || account.queue_is_empty().await).await;
     let interrupted = "karpenter_nodeclaims_disrupted_total{reason=\"interrupted\"";
     assert_eq!(estate.site.serve.metric(interrupted).await, 1.0);
-    eprintln!("templates: {templates} then {}", account.front.count("ec2:CreateLaunchTemplate"));
 
     let class = format!("{EC2_CLASSES}/web");
     api.delete(&class).await.ok();

@@ -112,7 +112,8 @@ async fn it_waits_for_karpenter_adopts_its_nodes_and_gives_way_again() {
     let estate = Estate::on((cluster, account)).await;
     let (account, pool) = (&estate.account, estate.pool("old"));
     let claims = crate::harness::Journal::start(&api, CLAIMS).await;
-    estate.site.event(LEASE, "StandingBy", "kube-system/karpenter-leader-election").await;
+    let events = "/api/v1/namespaces/kube-system/events?fieldSelector=reason%3DStandingBy";
+    until("it says that it stands by", async || !api.list(events).await.is_empty()).await;
     pool.deploy(2, "1", json!({})).await;
     pool.running(2).await;
     assert_eq!(account.front.calls(|_| true).len(), 0);
@@ -160,10 +161,10 @@ async fn under_another_clusters_name_it_touches_nothing() {
     account.front.world().facts().authority = BASE64_STANDARD.encode(other);
     let theirs = account.add_instance(&OURS).await;
     let estate = Estate::on((cluster, account)).await;
-    let cause = estate.add_pool("old", json!({})).await;
+    let pool = estate.add_pool("old", json!({})).await;
     estate.class_is("old", "False").await;
     until("the pool says why", async || {
-        cause.condition("NodeClassReady", "False").await.contains("correct --aws-cluster-name")
+        pool.condition("NodeClassReady", "False").await.contains("correct --aws-cluster-name")
     })
     .await;
     let refused_listings = "karpenter_cloudprovider_errors_total{method=\"List\"";

@@ -48,11 +48,14 @@ pub struct Facts {
     unchanging: HashMap<String, Vec<String>>,
 }
 
+/// A request's fields, and its reply.
+type Exchange = (BTreeMap<String, String>, Reply);
+
 pub struct World {
     moto: u16,
     facts: Mutex<Facts>,
-    /// By client token: the request, and its reply.
-    fleets: tokio::sync::Mutex<HashMap<String, (BTreeMap<String, String>, Reply)>>,
+    /// By client token.
+    fleets: tokio::sync::Mutex<HashMap<String, Exchange>>,
 }
 
 impl World {
