@@ -132,10 +132,6 @@ impl Front {
     pub fn calls(&self, which: impl Fn(&Call) -> bool) -> Vec<Arc<Call>> {
         self.shared.calls.lock().iter().filter(|call| which(call)).cloned().collect()
     }
-
-    pub fn count(&self, action: &str) -> usize {
-        self.calls(|call| call.action == action).len()
-    }
 }
 
 async fn serve(State(shared): State<Arc<Shared>>, request: Request) -> (StatusCode, String) {

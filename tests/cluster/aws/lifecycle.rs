@@ -81,7 +81,8 @@ async fn a_node_is_launched_consolidated_drifted_interrupted_and_ended_and_nothi
     assert_eq!((label(&big, TYPE_LABEL), label(&big, CAPACITY)), ("m5.xlarge", "on-demand"));
     // With no surge, the smaller pod takes the larger one's place on the same node.
     let recreate = json!({"type": "Recreate", "rollingUpdate": null});
-    pool.patch(DEPLOYMENTS, json!({"strategy": recreate, "template": {"spec": pool.spec("1")}})).await;
+    pool.patch(DEPLOYMENTS, json!({"strategy": recreate, "template": {"spec": pool.spec("1")}}))
+        .await;
     pool.settles_on(&["m5.large"]).await;
     let consolidated = "karpenter_nodeclaims_disrupted_total{reason=\"underutilized\"";
     assert_eq!(estate.site.serve.metric(consolidated).await, 1.0);

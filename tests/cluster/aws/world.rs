@@ -217,10 +217,7 @@ impl World {
         let reply = match left.first() {
             None => replies::empty_fleet(call, "InsufficientInstanceCapacity"),
             Some((chosen, _)) => {
-                // moto takes the first override.
-                let first = format!("InstanceType={}", replies::overrides(call)[0].0);
-                let body = call.body.replacen(&first, &format!("InstanceType={chosen}"), 1);
-                let (status, xml) = forward(self.moto, call, body).await;
+                let (status, xml) = forward(self.moto, call, narrowed(call, chosen)).await;
                 if status != 200 {
                     return (status, xml);
                 }
@@ -241,4 +238,22 @@ impl World {
         body.extend(groups.iter().zip(1..).map(|(id, at)| format!("&GroupId.{at}={id}")));
         assert_eq!(forward(self.moto, call, body).await.0, 200);
     }
+}
+
+/// A fleet's request with only this type's override, since moto takes the first.
+fn narrowed(call: &Call, chosen: &str) -> String {
+    let (field, _) =
+        call.fields.iter().find(|it| it.0.contains("Overrides") && it.1 == chosen).unwrap();
+    let line = field.trim_end_matches("InstanceType");
+    let template =
+        format!("{}LaunchTemplateSpecification.", line.split_once("Overrides").unwrap().0);
+    let first = "LaunchTemplateConfigs.1";
+    let kept = call.body.split('&').filter_map(|pair| {
+        (pair.strip_prefix(line).map(|rest| format!("{first}.Overrides.1.{rest}")))
+            .or(pair
+                .strip_prefix(&template)
+                .map(|rest| format!("{first}.LaunchTemplateSpecification.{rest}")))
+            .or((!pair.starts_with("LaunchTemplateConfigs.")).then(|| pair.to_owned()))
+    });
+    kept.collect::<Vec<_>>().join("&")
 }

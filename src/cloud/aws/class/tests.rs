@@ -70,7 +70,10 @@ fn what_cannot_be_served_is_refused_by_name() {
 fn the_hash_follows_all_but_the_selectors_and_the_defaults() {
     let hash = |fields| spec(fields).unwrap().hash;
     let plain = hash(json!({}));
-    assert_eq!(plain, "23416eed5ae0503dd9ab08f3", "an upgrade would drift every node; change the hash's version");
+    assert_eq!(
+        plain, "23416eed5ae0503dd9ab08f3",
+        "an upgrade would drift every node; change the hash's version"
+    );
     let same = [
         json!({"amiSelectorTerms": [{"id": "ami-1"}], "amiFamily": "AL2023"}),
         json!({"subnetSelectorTerms": [{"id": "subnet-1"}]}),
