@@ -79,9 +79,9 @@ AWS_TESTS := RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=--deny=warnings \
   cargo test --locked --features aws
 
 ## Lints and builds the AWS provider and its tests.
-build-aws: $(MOTO)/bin/moto_server
+build-aws:
 	$(AWS_TESTS) --no-run
 
 ## The AWS provider against moto and a real control plane.
 test-aws: $(MOTO)/bin/moto_server $(HELM4)
-	HOLDFAST_MOTO=$(MOTO) HELM=$(HELM4) $(AWS_TESTS) aws::
+	HOLDFAST_MOTO=$(MOTO) HELM=$(HELM4) $(AWS_TESTS) -- aws:: --test-threads=4
