@@ -45,6 +45,7 @@ async fn each_claim_gets_one_instance_whatever_a_fleet_answers() {
     let estate = Estate::start().await;
     tokio::join!(
         no_capacity(&estate),
+        a_spot_quota(&estate),
         throttling(&estate),
         lost_replies(&estate),
         a_profile_that_ec2_does_not_know_yet(&estate),
@@ -64,6 +65,15 @@ async fn no_capacity(estate: &Estate) {
     let claim = pool.claims().await.remove(0);
     let other = ZONES.into_iter().find(|zone| *zone != label(&claim, ZONE_LABEL)).unwrap();
     assert_eq!(message, format!("No capacity for m5.large (on-demand) in {other}"));
+}
+
+async fn a_spot_quota(estate: &Estate) {
+    estate.refuse("quota", 1, |call| replies::error(call, 400, "MaxSpotInstanceCountExceeded"));
+    let either = json!({"template": {"spec": {"requirements": [is(TYPE_LABEL, &["m5.large"])]}}});
+    let claim = estate.one_node("quota", json!({"pool": either})).await;
+    assert_eq!(label(&claim, "karpenter.sh/capacity-type"), "on-demand");
+    let message = estate.pool("quota").condition("CapacityAvailable", "False").await;
+    assert_eq!(message, "No capacity for m5.large (spot) in any zone");
 }
 
 async fn a_partial_result(estate: &Estate) {

@@ -92,6 +92,10 @@ fn within_stated_limits(call: &Call) {
             assert!(!call.fields.contains_key("InstanceId.1"), "IDs rule out MaxResults");
             assert!(call.fields.keys().filter(|it| it.contains(".Value.")).count() <= 200);
         }
+        "iam:CreateInstanceProfile" => {
+            let fits = |c: char| c.is_alphanumeric() || " _.:/=+-@".contains(c);
+            assert!(call.all(".Value").concat().chars().all(fits), "{call:?}");
+        }
         "sqs:ReceiveMessage" => {
             assert!((1..=10).contains(&number("MaxNumberOfMessages")));
             assert!(number("WaitTimeSeconds") <= 20);
@@ -133,4 +137,5 @@ fn the_reference_says_what_the_provider_assumes() {
         assert!(text.is_some_and(|it| it.contains(words)), "{shape}.{member} says {text:?}");
     }
     assert_eq!(MODELS["iam"]["tagListType"]["max"], 50);
+    assert_eq!(MODELS["iam"]["tagValueType"]["pattern"], r"[\p{L}\p{Z}\p{N}_.:/=+\-@]*");
 }

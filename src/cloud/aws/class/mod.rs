@@ -141,7 +141,14 @@ impl Aws {
         };
         if class.metadata.deletion_timestamp.is_some() {
             record(Err("it is being deleted".to_owned()), false);
-            if let Err(error) = self.finalize(class).await {
+            let obstacle = self.finalize(class).await.unwrap_or_else(|error| {
+                self.report("NodeClass", &error);
+                Some(format!("its clean-up failed: {error}"))
+            });
+            if let Some(cause) = obstacle.map(|it| format!("it is being deleted, and {it}"))
+                && let Err(error) =
+                    self.class_objects.edit(class, |it| resolve::set_ready(it, Some(&cause))).await
+            {
                 self.report("NodeClass", &error);
             }
             return;
@@ -184,25 +191,24 @@ impl Aws {
         }
     }
 
-    /// A class outlives its nodes, which still use its instance profile.
-    async fn finalize(&self, class: &Ec2NodeClass) -> Result<(), CloudError> {
+    /// A class outlives its nodes, which still use its instance profile. Gives what it waits for.
+    async fn finalize(&self, class: &Ec2NodeClass) -> Result<Option<String>, CloudError> {
         if !class.finalizers().iter().any(|it| it == FINALIZER) {
-            return Ok(());
+            return Ok(None);
         }
-        let users = self.claims.all().iter().filter(|claim| is_of(claim, class)).count();
+        let mut users = self.claims.all().iter().filter(|claim| is_of(claim, class)).count();
+        if users == 0 {
+            let live: Vec<NodeClaim> = self.rest.list(&table::collection::<NodeClaim>()).await?;
+            users = live.iter().filter(|claim| is_of(claim, class)).count();
+        }
         if users > 0 {
-            let cause = format!("it is being deleted, and waits for {users} NodeClaims to go");
-            let show = |it: &mut Ec2NodeClass| resolve::set_ready(it, Some(&cause));
-            return Ok(self.class_objects.edit(class, show).await.map(drop)?);
-        }
-        let live: Vec<NodeClaim> = self.rest.list(&table::collection::<NodeClaim>()).await?;
-        if live.iter().any(|claim| is_of(claim, class)) {
-            return Ok(());
+            return Ok(Some(format!("waits for {users} of its NodeClaims to go")));
         }
         self.delete_templates(Some(&class.name_any())).await?;
         self.delete_profiles(class).await?;
         let release = |it: &mut Ec2NodeClass| it.finalizers_mut().retain(|it| it != FINALIZER);
-        Ok(self.class_objects.edit(class, release).await.map(drop)?)
+        self.class_objects.edit(class, release).await?;
+        Ok(None)
     }
 }
 

@@ -40,6 +40,10 @@ impl Aws {
     async fn create_profile(&self, class: &Ec2NodeClass, name: &str) -> Result<(), Fault> {
         let mut all = tags::of_class(&self.cluster_name, &class.name_any(), &class.spec.tags);
         all.insert(labels::REGION.to_owned(), self.sdk.region.clone());
+        // EC2 takes any character, and IAM only these.
+        let fits =
+            |text: &str| text.chars().all(|c| c.is_alphanumeric() || " _.:/=+-@".contains(c));
+        all.retain(|key, value| fits(key) && fits(value));
         let tag = |(key, value)| Tag::builder().key(key).value(value).build().ok();
         let request = (self.sdk.iam.create_instance_profile().instance_profile_name(name))
             .path(self.profile_path(class))

@@ -114,6 +114,17 @@ impl Aws {
             };
             attempt.round += u32::from(matches!(answer, Answer::Empty(_)));
         });
+        if let Answer::Fulfilled(_, refusals) | Answer::Empty(refusals) | Answer::Rejected(refusals) =
+            &answer
+            && !refusals.is_empty()
+        {
+            let cause = fleet::summary(refusals);
+            tracing::warn!(
+                claim = claim.name_any(),
+                cause,
+                "EC2 refused some or all of the choices"
+            );
+        }
         match answer {
             Answer::Fulfilled(record, refusals) => {
                 let instance = Instance {
