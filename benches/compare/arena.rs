@@ -59,7 +59,7 @@ pub struct Arena {
     pub nodes: Journal,
     pub pods: Journal,
     pub api: Api,
-    side: Side,
+    pub side: Side,
     prices: HashMap<String, f64>,
     _cluster: Cluster,
 }

@@ -16,7 +16,7 @@ use tokio::time::sleep;
 
 use crate::arena::{Arena, POOL, Side};
 use crate::harness::catalog;
-use crate::harness::objects::{HOLD, PODS, held, merged};
+use crate::harness::objects::{HOLD, NODES, PODS, held, merged, now};
 use crate::harness::pools::*;
 use crate::results::Results;
 
@@ -136,13 +136,21 @@ async fn own_pod(arena: &Arena, rng: &mut Rng, end: Instant) -> Option<Outcome> 
 }
 
 /// A job dies with its node too, whatever its pod still says.
-async fn work(arena: &Arena, rng: &mut Rng, pod: &str) -> Outcome {
+async fn work(arena: &Arena, rng: &mut Rng, name: &str) -> Outcome {
     sleep(Duration::from_millis(rng.u64(2000..6000))).await;
-    let pod = arena.api.pod(pod).await.body;
-    let node = arena.nodes.latest(pod["spec"]["nodeName"].as_str().unwrap_or_default());
-    if is_running(&pod) && node.is_some_and(|(_, gone)| !gone) {
-        Outcome::Succeeded
-    } else {
-        Outcome::Evicted
+    let read = async |path: String| {
+        let answer =
+            async || Some(arena.api.get(&path).await).filter(|it| [200, 404].contains(&it.code));
+        crate::harness::eventually("the API server answers", answer).await
+    };
+    let pod = read(format!("{PODS}/{name}")).await.body;
+    let node = pod["spec"]["nodeName"].as_str().unwrap_or_default();
+    if is_running(&pod) && read(format!("{NODES}/{node}")).await.succeeded() {
+        return Outcome::Succeeded;
     }
+    let last = arena.pods.latest(name).map(|it| it.0).unwrap_or_default();
+    let cause =
+        &condition(if pod["spec"].is_null() { &last } else { &pod }, "DisruptionTarget")["reason"];
+    println!("  {:?}: {name} was killed at {}; its DisruptionTarget is {cause}", arena.side, now());
+    Outcome::Evicted
 }

@@ -78,8 +78,8 @@ impl<'a> Evictor<'a> {
         all_taken
     }
 
-    /// Only for a deadline: this passes by holds and PDBs.
-    pub async fn delete(&mut self, pods: &[(&Pod, i64)]) {
+    /// Only where the instance goes regardless: this passes by holds and PDBs.
+    pub async fn delete(&mut self, pods: &[(&Pod, i64)], why: &str) {
         let controller = self.controller;
         let due = |pod: &Pod| self.deleted.get(&pod.uid).is_none_or(|at| at.elapsed() > SETTLE);
         let calls = pods.iter().filter(|(pod, _)| due(pod)).map(|&(pod, grace)| async move {
@@ -91,7 +91,6 @@ impl<'a> Evictor<'a> {
             match answer {
                 Ok(_) => {
                     controller.metrics.pods_drained.add(&[("reason", &self.reason.to_lowercase())]);
-                    let why = "its node's deadline is near, so holds and PDBs no longer apply";
                     controller.warn(
                         pod,
                         "Disrupted",

@@ -256,13 +256,18 @@ impl State {
         let Some(owner) = owners.find(|it| it.controller == Some(true)) else { return };
         let mut conditions = pod.status.iter().flat_map(|it| it.conditions.iter().flatten());
         let is_ending = deleted || marks::deleted(pod).is_some();
-        match old.map(Row::pod) {
+        match old.map(|row| &row.resident) {
             None if !is_ending && conditions.next().is_none() => {
                 self.successors.created(&owner.uid)
             }
-            Some(old) if is_ending && old.is_reschedulable() => {
+            Some(old) if is_ending && old.pod.is_reschedulable() => {
                 if conditions.any(|it| it.type_ == "DisruptionTarget" && it.status == "True") {
-                    self.successors.evicted(&owner.uid, old.clone(), Timestamp::now());
+                    self.successors.evicted(
+                        &owner.uid,
+                        old.pod.clone(),
+                        old.grace,
+                        Timestamp::now(),
+                    );
                 }
             }
             _ => {}

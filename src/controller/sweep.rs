@@ -43,6 +43,7 @@ impl Controller {
                 if marks::deleted(&*machine.claim).is_none() {
                     self.warn(machine, "InstanceTerminating", "Its instance no longer exists");
                 }
+                self.note_loss(&machine.claim);
                 self.abandon(machine, now, "instance_gone").await?;
             }
         }

@@ -106,12 +106,13 @@ pub fn obstacle(
     }
 }
 
-/// Why a claim is given up. Each holds the time-out that ran out.
+/// Why a claim is given up. A duration is the time-out that ran out.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Failure {
     Launch(SignedDuration),
     Registration(SignedDuration),
     Initialization(SignedDuration, Obstacle),
+    Lost,
 }
 
 impl Failure {
@@ -120,6 +121,7 @@ impl Failure {
             Self::Launch(_) => "LaunchTimeout",
             Self::Registration(_) => "RegistrationTimeout",
             Self::Initialization(..) => "InitializationTimeout",
+            Self::Lost => "InstanceLost",
         }
     }
 }
@@ -133,6 +135,7 @@ impl fmt::Display for Failure {
             Self::Registration(limit) => {
                 write!(out, "the instance did not register within {}", duration::format(*limit))
             }
+            Self::Lost => write!(out, "the instance ended before it registered"),
             Self::Initialization(limit, obstacle) => {
                 write!(out, "{} after it registered, {obstacle}", duration::format(*limit))
             }

@@ -8,19 +8,23 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::backoff::after;
 use crate::model::pod::Pod;
 
-/// Covers a Job's first two back-offs, and the usual grace period.
-const PATIENCE: SignedDuration = SignedDuration::from_secs(35);
+/// After the pod has stopped. It covers a Job's first two back-offs.
+const PATIENCE: SignedDuration = SignedDuration::from_secs(25);
+/// A StatefulSet waits for its pod to stop, but room is not kept through a grace period of hours.
+const LONGEST_STOP: SignedDuration = SignedDuration::from_mins(10);
 
-/// Keyed by the owner's UID, the oldest first.
+/// Keyed by the owner's UID, the oldest first, each with when it lapses.
 #[derive(Default)]
 pub struct Successors(HashMap<String, VecDeque<(Arc<Pod>, Timestamp)>>);
 
 impl Successors {
-    pub fn evicted(&mut self, owner: &str, pod: Arc<Pod>, now: Timestamp) {
+    pub fn evicted(&mut self, owner: &str, pod: Arc<Pod>, grace: SignedDuration, now: Timestamp) {
         self.prune(now);
-        self.0.entry(owner.to_owned()).or_default().push_back((pod, now));
+        let lapses = after(now, grace.min(LONGEST_STOP) + PATIENCE);
+        self.0.entry(owner.to_owned()).or_default().push_back((pod, lapses));
     }
 
     pub fn created(&mut self, owner: &str) {
@@ -34,9 +38,7 @@ impl Successors {
 
     fn prune(&mut self, now: Timestamp) {
         self.0.retain(|_, pods| {
-            while pods.front().is_some_and(|(_, at)| now.duration_since(*at) >= PATIENCE) {
-                pods.pop_front();
-            }
+            pods.retain(|(_, lapses)| now < *lapses);
             !pods.is_empty()
         });
     }
@@ -52,7 +54,7 @@ mod tests {
         let mut successors = Successors::default();
         for (name, second) in [("first", 0), ("second", 10)] {
             let pod = Pod { name: name.into(), ..Pod::default() };
-            successors.evicted("web", Arc::new(pod), at(second));
+            successors.evicted("web", Arc::new(pod), SignedDuration::from_secs(10), at(second));
         }
         successors.created("batch");
         assert_eq!(successors.stand_ins(at(10)).len(), 2);

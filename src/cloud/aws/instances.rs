@@ -216,8 +216,14 @@ impl Aws {
     }
 
     /// By a filter, since one unknown ID in a list of IDs fails the whole call.
-    async fn by_id(&self, id: &str) -> Result<Option<Record>, Fault> {
-        Ok(self.look_up("instance-id", id).await?.into_iter().find(|record| record.id == id))
+    async fn by_id(&self, id: &str) -> Result<Option<Record>, CloudError> {
+        let found =
+            self.look_up("instance-id", id).await?.into_iter().find(|record| record.id == id);
+        if found.is_none() {
+            // In the wrong region or account every instance seems gone, and would not be drained.
+            self.cluster().map_err(CloudError::Failed)?;
+        }
+        Ok(found)
     }
 
     /// The instances that this filter matches, among those of the look-ups that share its call.

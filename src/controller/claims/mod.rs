@@ -1,5 +1,6 @@
 //! Takes each claim through the steps that [`liveness::next`] names, and ends those that must go.
 
+mod latecomers;
 mod launch;
 mod opening;
 mod register;
@@ -55,6 +56,7 @@ impl Controller {
                         return this.end_by(&machine.claim, notice.deadline, "interrupted").await;
                     }
                     this.warn(&machine, "TerminatingOnInterruption", &message);
+                    this.note_loss(&machine.claim);
                     this.abandon(&machine, notice.deadline, "interrupted").await
                 });
             }
@@ -148,12 +150,20 @@ impl Controller {
             Failure::Launch(_) => "launch_timeout",
             Failure::Registration(_) => "registration_timeout",
             Failure::Initialization(..) => "initialization_timeout",
+            Failure::Lost => "instance_gone",
         };
         // A node that is Ready may be running held pods, initialized or not.
         if machine.node.as_deref().and_then(marks::unready_since).is_some() {
             self.abandon(machine, Timestamp::now(), reason).await
         } else {
             self.delete_claim(claim, reason).await
+        }
+    }
+
+    /// An instance that dies while it boots, as over a key that it may not use, will do so again.
+    pub(super) fn note_loss(&self, claim: &NodeClaim) {
+        if marks::deleted(claim).is_none() && claim.holding(condition::REGISTERED).is_none() {
+            self.record_start(claim, Some(&Failure::Lost));
         }
     }
 

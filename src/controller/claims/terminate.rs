@@ -44,8 +44,12 @@ impl Controller {
             Doomed::Claim(name) => {
                 let Some(claim) = self.store.claims.get(name) else { return Ok(()) };
                 self.start_grace_period(&claim).await?;
-                let found = self.cloud("Get", self.provider.find(&claim)).await?;
-                (Some(claim), found.map(|instance| instance.provider_id))
+                let id = match self.cloud("Get", self.provider.find(&claim)).await {
+                    Ok(found) => found.map(|instance| instance.provider_id),
+                    // A spot warning's drain cannot wait for the cloud to answer again.
+                    Err(error) => Some(claim.provider_id().ok_or(error)?.to_owned()),
+                };
+                (Some(claim), id)
             }
         };
         let claim = claim.as_deref();
@@ -65,14 +69,10 @@ impl Controller {
             }
         }
         if let Some(id) = &instance {
-            let mut pause = Duration::from_millis(500);
-            let report = |error: &CloudError| {
-                claim.inspect(|it| self.warn(*it, "TerminationFailed", error.to_string()));
-            };
-            while !self.cloud("Delete", self.provider.terminate(id)).await.inspect_err(report)? {
-                self.progress(claim, condition::INSTANCE_TERMINATING, None).await?;
-                tokio::time::sleep(pause).await;
-                pause = (pause * 2).min(Duration::from_secs(5));
+            let termination = self.end_instance(claim, id);
+            match &node {
+                Some(node) => self.turning_away_latecomers(&node.name_any(), termination).await?,
+                None => termination.await?,
             }
         }
         // It may have registered while all this went on.
@@ -86,6 +86,19 @@ impl Controller {
         {
             self.metrics.claims_terminated.add(&pool);
             tracing::info!(claim = claim.name_any(), instance = id, "terminated");
+        }
+        Ok(())
+    }
+
+    async fn end_instance(&self, claim: Option<&NodeClaim>, id: &str) -> Result<(), Error> {
+        let mut pause = Duration::from_millis(500);
+        let report = |error: &CloudError| {
+            claim.inspect(|it| self.warn(*it, "TerminationFailed", error.to_string()));
+        };
+        while !self.cloud("Delete", self.provider.terminate(id)).await.inspect_err(report)? {
+            self.progress(claim, condition::INSTANCE_TERMINATING, None).await?;
+            tokio::time::sleep(pause).await;
+            pause = (pause * 2).min(Duration::from_secs(5));
         }
         Ok(())
     }
@@ -149,7 +162,8 @@ impl Controller {
             let orders = orders(&drain, &rows, now);
             let delete: Vec<_> =
                 orders.delete.iter().map(|(it, grace)| (&*it.pod, *grace)).collect();
-            evictor.delete(&delete).await;
+            let why = "its node's deadline is near, so holds and PDBs no longer apply";
+            evictor.delete(&delete, why).await;
             let Some(first) = orders.remaining.first() else { return Ok(()) };
 
             // An eviction that hangs, as when the guard is down, must not outlast a last call.

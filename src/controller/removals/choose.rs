@@ -81,8 +81,9 @@ impl Controller {
         let ripening = decision.stays.values().filter(is_ripening).count();
         let is_wave = ripening >= SMALLEST_WAVE.max(decision.stays.len() / 10);
         let memory = &mut *self.memory.borrow_mut();
-        memory.rush.lasts(waiting > memory.unschedulable + RUSH, LONGEST_RUSH, now)
-            || memory.ripening.lasts(is_wave, SOON * 2, now)
+        let is_rush = waiting > memory.unschedulable + RUSH;
+        memory.rush.lasts(is_rush, LONGEST_RUSH, now)
+            || memory.ripening.lasts(is_wave && !is_rush, SOON * 2, now)
     }
 
     /// Written before anything starts, so that no crash lets an hourly rate be exceeded.

@@ -108,7 +108,11 @@ async fn lost_replies(estate: &Estate) {
 }
 
 async fn a_profile_that_ec2_does_not_know_yet(estate: &Estate) {
-    estate.refuse("early", 2, |call| replies::empty_fleet(call, "InvalidParameterValue"));
+    estate.refuse("early", 2, |call| {
+        let (status, body) = replies::empty_fleet(call, "InvalidParameterValue");
+        let echo = "<item><errorCode>UnfulfillableCapacity</errorCode></item></errorSet>";
+        (status, body.replace("</errorSet>", echo))
+    });
     let claim = estate.one_node("early", json!({})).await;
     let uid = claim["metadata"]["uid"].as_str().unwrap();
     assert_eq!(estate.tokens("early"), [0, 1, 2].map(|round| format!("{uid}-{round}")));

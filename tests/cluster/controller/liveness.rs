@@ -26,6 +26,7 @@ async fn liveness() {
             "did not register"
         ),
         a_startup_taint_that_stays_times_out(&site),
+        an_instance_that_dies_while_booting_slows_its_pool(&site),
         a_slow_start_is_left_alone(&site),
         an_unready_node_is_repaired_unless_many_are(&site),
         leaks_and_orphans_are_collected(&site),
@@ -135,6 +136,16 @@ async fn an_unready_node_is_repaired_unless_many_are(site: &Site) {
     .await;
     pool.running(3).await;
     assert_eq!(pool.launched().len(), 4);
+}
+
+async fn an_instance_that_dies_while_booting_slows_its_pool(site: &Site) {
+    let pool = site.pool("stillborn", json!({"class": {"fault": "NeverRegisters"}})).await;
+    pool.deploy(1, "1", json!({})).await;
+    let is_launched = |claim: &Value| condition(claim, "Launched")["status"] == "True";
+    until("it is launched", async || pool.claims().await.iter().any(is_launched)).await;
+    site.api.delete(&format!("{INSTANCES}/{}", name(&pool.instances().await[0]))).await.ok();
+    let message = pool.condition("NodeRegistrationHealthy", "False").await;
+    assert!(message.contains("ended before it registered"), "{message}");
 }
 
 async fn leaks_and_orphans_are_collected(site: &Site) {

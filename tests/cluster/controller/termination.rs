@@ -20,6 +20,7 @@ async fn termination() {
         the_instance_waits_for_its_volumes(&site),
         a_stray_instance_waits_for_its_holds(&site),
         the_instance_waits_for_a_binding_in_flight(&site),
+        a_pod_that_lands_after_the_drain_gets_no_hold(&site),
     );
     let output =
         site.cluster.holdfast_command(&["explain", "node", "absent"]).output().await.unwrap();
@@ -36,6 +37,25 @@ async fn one_node<'a>(site: &'a Site, name: &'a str, annotations: Value) -> (Poo
     pool.job(name, "100m", annotations).await;
     pool.running(1).await;
     (pool, pool.settles_on(&["c6g.large"]).await.remove(0))
+}
+
+async fn a_pod_that_lands_after_the_drain_gets_no_hold(site: &Site) {
+    let (pool, node) = one_node(site, "late", json!({})).await;
+    let instance = format!("{INSTANCES}/{}", name(&node));
+    let slow = |finalizers: Value| json!({"metadata": {"finalizers": finalizers}});
+    site.api.patch(&instance, &slow(json!(["example.com/slow"]))).await.ok();
+    site.api.delete(&format!("{NODES}/{}", name(&node))).await.ok();
+    until("the instance is stopping", async || {
+        !site.api.get(&instance).await.ok()["metadata"]["deletionTimestamp"].is_null()
+    })
+    .await;
+
+    site.api.add_pod("latecomer", name(&node), json!({"holdfast.dev/sim-stop-after": "30s"})).await;
+    site.event("latecomer", "Disrupted", "after its node's drain").await;
+    let answer = site.api.annotate("latecomer", held()).await;
+    assert!([403, 404].contains(&answer.code), "{answer:?}");
+    site.api.patch(&instance, &slow(Value::Null)).await.ok();
+    pool.is_gone().await;
 }
 
 async fn deleting_a_node_drains_it_in_order(site: &Site, pods: &Journal) {

@@ -74,7 +74,14 @@ pub async fn resolve(sdk: &Sdk, spec: &Spec, version: &str) -> Result<Vec<Image>
             )));
         }
         let ids = filter("image-id", named.iter().map(|it| &it.0));
-        for image in describe(sdk, vec![ids], None).await? {
+        let images = describe(sdk, vec![ids], None).await?;
+        // Going on without one would drift every node that runs its predecessor.
+        let shown = |id: &str| images.iter().any(|image| image.image_id() == Some(id));
+        if let Some((id, _)) = named.iter().find(|(id, _)| !shown(id)) {
+            let message = format!("it does not show {id}, which the alias names");
+            return Err(Fault::unusable("ec2:DescribeImages", message).into());
+        }
+        for image in images {
             let variants = named.iter().filter(|it| image.image_id() == Some(&it.0));
             candidates.extend(variants.flat_map(|it| it.1).map(|it| (image.clone(), *it)));
         }

@@ -62,7 +62,8 @@ impl Aws {
                 let ours = all.into_iter().filter(|it| it.path == path);
                 ours.map(|it| it.instance_profile_name).collect()
             }
-            Err(_) if role(class).is_none() => Vec::new(),
+            // The role of a Karpenter before 1.7 may not list them.
+            Err(fault) if role(class).is_none() || fault.is("AccessDenied") => Vec::new(),
             Err(fault) => return Err(fault),
         };
         // Older releases of Karpenter gave theirs no path.

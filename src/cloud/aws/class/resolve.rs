@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::images::{self, Image};
 use super::network::{self, Subnet};
 use super::spec::{self, Spec};
-use super::{Ground, Overheads, Trouble, profiles};
+use super::{Family, Ground, Overheads, Trouble, profiles};
 use crate::cloud::aws::Aws;
 use crate::cloud::aws::catalog::{Catalog, Shape};
 use crate::cloud::aws::eks::Cluster;
@@ -190,6 +190,9 @@ fn instance_types(class: &Resolved, catalog: &Catalog, overheads: Overheads) -> 
         let (name, labels) = (shape.name.clone(), shape.labels.clone());
         InstanceType { name, labels, capacity, allocatable, offerings }
     };
-    let bootable = catalog.shapes.iter().filter(|it| class.image_for(&it.labels).is_some());
-    bootable.map(sized).collect()
+    // AL2023 needs a newer processor than the first Graviton.
+    let too_old =
+        |name: &str| class.spec.sizing.family == Family::Al2023 && name.starts_with("a1.");
+    let boots = |it: &&Shape| class.image_for(&it.labels).is_some() && !too_old(&it.name);
+    catalog.shapes.iter().filter(boots).map(sized).collect()
 }

@@ -25,13 +25,15 @@ const ACTION: &str = "ec2:CreateFleet";
 const SOLD_OUT: [&str; 5] = [
     "InsufficientInstanceCapacity",
     "InsufficientCapacity",
-    "UnfulfillableCapacity",
+    UNFULFILLABLE,
     "Unsupported",
     "SpotMaxPriceTooLow",
 ];
 /// The account's quotas count CPUs in the whole region, so a smaller type may still fit.
 const OVER_QUOTA: [&str; 3] =
     ["VcpuLimitExceeded", "MaxSpotInstanceCountExceeded", "InstanceLimitExceeded"];
+/// EC2 adds this to a fleet whose real fault is its settings, too.
+const UNFULFILLABLE: &str = "UnfulfillableCapacity";
 const NO_SPOT_ROLE: &str = "AuthFailure.ServiceLinkedRoleCreationNotPermitted";
 
 pub enum Answer {
@@ -73,6 +75,11 @@ impl Refusal {
 
     pub fn is_of_missing_template(&self) -> bool {
         self.code.starts_with("InvalidLaunchTemplate")
+    }
+
+    /// Whether it only repeats that the request was at fault, as another refusal says.
+    pub fn is_echo_among(&self, all: &[Self]) -> bool {
+        self.code == UNFULFILLABLE && all.iter().any(|other| other.code.starts_with("Invalid"))
     }
 
     pub fn is_of_full_subnet(&self) -> bool {

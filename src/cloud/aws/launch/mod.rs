@@ -155,7 +155,7 @@ impl Aws {
             self.launches.templates.forget(&order.templates).await;
         }
         let mut shortages = Vec::new();
-        for refusal in refusals {
+        for refusal in refusals.iter().filter(|it| !it.is_echo_among(refusals)) {
             for line in order.lines.iter().filter(|line| refusal.concerns(line)) {
                 let mut nearby = class.subnets.iter().filter(|it| it.status.zone == line.zone);
                 let shortage = if refusal.is_of_full_subnet() {

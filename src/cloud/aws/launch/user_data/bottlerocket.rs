@@ -62,6 +62,10 @@ pub fn render(boot: &Boot, mut all: Table) -> Result<String, String> {
     }
     kubernetes.extend(converted(&own)?);
     table(&mut all, &LABELS)?.extend(converted(&json!(boot.labels))?);
+    // The kubelet would wait for an Auto Scaling group that the instance is not in.
+    if let Some(scaling) = table(&mut all, &["settings"])?.get_mut("autoscaling") {
+        scaling.as_table_mut().and_then(|it| it.remove("should-wait"));
+    }
     if boot.spec.sizing.uses_local_disks {
         let bind = "bind --dirs /var/lib/containerd /var/lib/kubelet /var/log/pods";
         let commands = ["init", bind].map(|words| {

@@ -86,7 +86,8 @@ fn the_users_parts_come_first_and_unchanged() {
 #[test]
 fn bottlerocket_keeps_the_users_settings_under_the_nodes_own() {
     let own = "[settings.kubernetes]\ncluster-name = 'other'\nregistry-qps = 20\n\
-               [settings.kubernetes.node-labels]\nmine = 'yes'\n";
+               [settings.kubernetes.node-labels]\nmine = 'yes'\n\
+               [settings.autoscaling]\nshould-wait = true\n";
     let text = rendered(json!({
         "amiSelectorTerms": [{"alias": "bottlerocket@latest"}],
         "kubelet": {"evictionHard": {"memory.available": "5%"}, "cpuCFSQuota": false},
@@ -100,7 +101,7 @@ fn bottlerocket_keeps_the_users_settings_under_the_nodes_own() {
         "node-labels": {"mine": "yes", "example.com/team": "ci"},
         "node-taints": {"example.com/only": [format!("{AWKWARD}:NoSchedule")]},
     });
-    assert_eq!(settings, json!({"settings": {"kubernetes": expected}}));
+    assert_eq!(settings, json!({"settings": {"kubernetes": expected, "autoscaling": {}}}));
 }
 
 #[test]
