@@ -133,7 +133,12 @@ async fn a_full_subnet(estate: &Estate) {
     });
     let class = json!({"subnetSelectorTerms": [{"tags": {"crowded": "*"}}]});
     estate.one_node("crowded", json!({"class": class})).await;
+    // EC2 goes on counting more free addresses in the full one.
+    estate.sweeps(2).await;
+    estate.pool("crowded").scale(2).await;
+    estate.pool("crowded").running(2).await;
     let fleets = account.front.calls(|call| call.is_fleet_of("crowded"));
+    assert_eq!(fleets.len(), 3);
     assert_eq!(
         BTreeSet::from_iter(fleets.iter().map(|it| it.all(".SubnetId")[0].to_owned())),
         subnets

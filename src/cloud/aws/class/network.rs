@@ -3,37 +3,43 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
+use std::time::{Duration, Instant};
 
 use aws_sdk_ec2::types::Filter;
+use parking_lot::Mutex;
 
 use super::Trouble;
 use crate::cloud::aws::sdk::{Called, Sdk, filter};
 use crate::cloud::aws::tags;
 use crate::cluster::crds::{SecurityGroupStatus, SecurityGroupTerm, SubnetStatus, SubnetTerm};
 
+/// As long as an offering that had no capacity is avoided.
+const FULL_FOR: Duration = Duration::from_secs(180);
+
 #[derive(Debug, Clone)]
 pub struct Subnet {
     pub status: SubnetStatus,
     /// EC2's last count of its free addresses, less what launches since then may take.
     free: Arc<AtomicI64>,
+    /// When a fleet last found it full. This outlasts a new count, which may lag.
+    refused: Arc<Mutex<Option<Instant>>>,
 }
 
 impl Subnet {
     pub fn free(&self) -> i64 {
-        self.free.load(Ordering::Relaxed)
+        if self.is_full() { i64::MIN } else { self.free.load(Ordering::Relaxed) }
     }
 
     pub fn spend(&self, addresses: i64) {
-        self.free.store(self.free().saturating_sub(addresses), Ordering::Relaxed);
+        self.free.fetch_sub(addresses, Ordering::Relaxed);
     }
 
-    /// EC2 has said so.
     pub fn mark_full(&self) {
-        self.free.store(i64::MIN, Ordering::Relaxed);
+        *self.refused.lock() = Some(Instant::now());
     }
 
     pub fn is_full(&self) -> bool {
-        self.free() == i64::MIN
+        self.refused.lock().is_some_and(|at| at.elapsed() < FULL_FOR)
     }
 }
 
@@ -42,7 +48,11 @@ pub fn by(name: &str, value: &Option<String>) -> Option<Filter> {
     value.as_ref().filter(|it| !it.is_empty()).map(|value| filter(name, [value]))
 }
 
-pub async fn subnets(sdk: &Sdk, terms: &[SubnetTerm]) -> Result<Vec<Subnet>, Trouble> {
+pub async fn subnets(
+    sdk: &Sdk,
+    terms: &[SubnetTerm],
+    known: &[Subnet],
+) -> Result<Vec<Subnet>, Trouble> {
     let mut found = BTreeMap::new();
     for term in terms {
         let mut filters = tags::selecting(&term.tags);
@@ -56,7 +66,14 @@ pub async fn subnets(sdk: &Sdk, terms: &[SubnetTerm]) -> Result<Vec<Subnet>, Tro
             }
         }
     }
-    let subnet = |(status, free)| Subnet { status, free: Arc::new(i64::from(free).into()) };
+    let subnet = |(status, free)| {
+        let refused = known.iter().find(|it| it.status == status).map(|it| it.refused.clone());
+        Subnet {
+            status,
+            free: Arc::new(i64::from(free).into()),
+            refused: refused.unwrap_or_default(),
+        }
+    };
     Trouble::if_empty(found.into_iter().map(subnet).collect(), "subnetSelectorTerms", "subnet")
 }
 

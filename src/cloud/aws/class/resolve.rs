@@ -69,8 +69,9 @@ impl Aws {
             Err(cause) => return Findings::Invalid(cause),
         };
         let cluster = || ground.cluster.clone().map_err(Trouble::Wrong);
+        let known = last.map_or(&[][..], |it| &it.subnets);
         let (subnets, security_groups, images, profile) = tokio::join!(
-            network::subnets(&self.sdk, &class.spec.subnet_selector_terms),
+            network::subnets(&self.sdk, &class.spec.subnet_selector_terms, known),
             network::security_groups(&self.sdk, &class.spec.security_group_selector_terms),
             async { images::resolve(&self.sdk, &spec, &cluster()?.version).await },
             async {
