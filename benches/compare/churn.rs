@@ -38,17 +38,18 @@ enum Outcome {
 }
 
 pub async fn run(rounds: usize, results: &mut Results) {
-    for _ in 0..rounds {
-        let sides: Vec<_> = Side::ALL.into_iter().filter(|side| side.takes_part()).collect();
-        let rounds = join_all(sides.iter().map(|side| round(*side))).await;
-        for (side, (outcomes, removed)) in sides.into_iter().zip(rounds) {
-            let count = |wanted| outcomes.iter().filter(|it| **it == wanted).count() as f64;
-            results.add("CI churn: jobs", side, outcomes.len() as f64);
-            results.add(KILLED, side, count(Outcome::Misled) + count(Outcome::Evicted));
-            results.add("CI churn: of those, already terminating", side, count(Outcome::Misled));
-            results.add("CI churn: holds refused", side, count(Outcome::Refused));
-            results.add("CI churn: nodes removed", side, removed as f64);
-        }
+    // Nothing is timed, and a busy control plane widens every race, so all trials run at once.
+    let sides = Side::ALL.into_iter().filter(|side| side.takes_part());
+    let trials = sides.flat_map(|side| (0..rounds).map(move |_| side));
+    for (side, (outcomes, removed)) in
+        join_all(trials.map(async |side| (side, round(side).await))).await
+    {
+        let count = |wanted| outcomes.iter().filter(|it| **it == wanted).count() as f64;
+        results.add("CI churn: jobs", side, outcomes.len() as f64);
+        results.add(KILLED, side, count(Outcome::Misled) + count(Outcome::Evicted));
+        results.add("CI churn: of those, already terminating", side, count(Outcome::Misled));
+        results.add("CI churn: holds refused", side, count(Outcome::Refused));
+        results.add("CI churn: nodes removed", side, removed as f64);
     }
 }
 

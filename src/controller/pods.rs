@@ -23,6 +23,8 @@ use crate::model::pod::{Hold, Pod, Role};
 
 const UNBOUND: &str = "";
 
+type ByNode = HashMap<String, Vec<Arc<Row>>>;
+
 #[derive(Debug, Clone)]
 pub struct Row {
     pub resident: Resident,
@@ -114,7 +116,7 @@ impl Pods {
 
     /// Every pod by its node, and the evicted pods that stand in for their successors. Both are of
     /// one moment, so a pod that is being bound or replaced is in exactly one place.
-    pub fn placement(&self) -> (HashMap<String, Vec<Arc<Row>>>, Vec<Arc<Pod>>) {
+    pub fn placement(&self) -> (ByNode, Vec<Arc<Pod>>) {
         let mut state = self.state.lock();
         let rows = |(node, rows): (&String, &BTreeMap<_, _>)| {
             (node.clone(), rows.values().cloned().collect())
@@ -254,21 +256,15 @@ impl State {
     fn follow_succession(&mut self, old: Option<&Row>, pod: &core::Pod, deleted: bool) {
         let mut owners = pod.owner_references().iter();
         let Some(owner) = owners.find(|it| it.controller == Some(true)) else { return };
-        let mut conditions = pod.status.iter().flat_map(|it| it.conditions.iter().flatten());
+        let conditions =
+            pod.status.as_ref().and_then(|it| it.conditions.as_deref()).unwrap_or_default();
         let is_ending = deleted || marks::deleted(pod).is_some();
+        let is_evicted = is_ending
+            && conditions.iter().any(|it| it.type_ == "DisruptionTarget" && it.status == "True");
         match old.map(|row| &row.resident) {
-            None if !is_ending && conditions.next().is_none() => {
-                self.successors.created(&owner.uid)
-            }
-            Some(old) if is_ending && old.pod.is_reschedulable() => {
-                if conditions.any(|it| it.type_ == "DisruptionTarget" && it.status == "True") {
-                    self.successors.evicted(
-                        &owner.uid,
-                        old.pod.clone(),
-                        old.grace,
-                        Timestamp::now(),
-                    );
-                }
+            None if !is_ending && conditions.is_empty() => self.successors.created(&owner.uid),
+            Some(old) if is_evicted && old.pod.is_reschedulable() => {
+                self.successors.evicted(&owner.uid, old.pod.clone(), old.grace, Timestamp::now());
             }
             _ => {}
         }
