@@ -78,8 +78,8 @@ $(MOTO)/bin/moto_server:
 AWS_TESTS := RUSTC_WORKSPACE_WRAPPER=clippy-driver CLIPPY_ARGS=--deny=warnings \
   cargo test --locked --features aws
 
-## Lints and builds the AWS provider and its tests.
-build-aws:
+## Lints and builds the AWS provider and its tests, and installs the mock.
+build-aws: $(MOTO)/bin/moto_server
 	$(AWS_TESTS) --no-run
 
 ## The AWS provider against moto and a real control plane.

@@ -55,7 +55,8 @@ async fn a_pod_that_lands_after_the_drain_gets_no_hold(site: &Site) {
     let answer = site.api.annotate("latecomer", held()).await;
     assert!([403, 404].contains(&answer.code), "{answer:?}");
     site.api.patch(&instance, &slow(Value::Null)).await.ok();
-    pool.is_gone().await;
+    until("the node is gone", async || !names(&pool.nodes().await).contains(&name(&node).into()))
+        .await;
 }
 
 async fn deleting_a_node_drains_it_in_order(site: &Site, pods: &Journal) {
